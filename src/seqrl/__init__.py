@@ -1,0 +1,59 @@
+"""Offline reinforcement learning as sequence modelling: logged episodes in, a policy out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from seqrl.errors import SeqrlError
+from seqrl.version import __version__
+
+if TYPE_CHECKING:
+    from seqrl.api import train
+    from seqrl.data.dataset import Dataset
+    from seqrl.data.loading import load_dataset
+    from seqrl.evaluation.scoring import Evaluation, evaluate
+    from seqrl.methods.bc import BC
+    from seqrl.methods.dt import DT
+    from seqrl.methods.slimdt import SlimDT
+    from seqrl.policy.actor import Actor
+    from seqrl.policy.policy import Policy, load_policy
+
+# Imported on first use, so that help, inspecting data and acting never wait for torch.
+_MODULES = {
+    "Actor": "policy.actor",
+    "BC": "methods.bc",
+    "DT": "methods.dt",
+    "Dataset": "data.dataset",
+    "Evaluation": "evaluation.scoring",
+    "Policy": "policy.policy",
+    "SlimDT": "methods.slimdt",
+    "evaluate": "evaluation.scoring",
+    "load_dataset": "data.loading",
+    "load_policy": "policy.policy",
+    "train": "api",
+}
+
+__all__ = [
+    "BC",
+    "DT",
+    "Actor",
+    "Dataset",
+    "Evaluation",
+    "Policy",
+    "SeqrlError",
+    "SlimDT",
+    "__version__",
+    "evaluate",
+    "load_dataset",
+    "load_policy",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'seqrl' has no attribute '{name}'")
+    return getattr(import_module(f"seqrl.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

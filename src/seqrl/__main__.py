@@ -1,0 +1,3 @@
+from seqrl.cli import main
+
+raise SystemExit(main())

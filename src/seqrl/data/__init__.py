@@ -1,0 +1,1 @@
+"""Logged episodes: reading, checking, labelling and sampling them."""

@@ -1,0 +1,308 @@
+"""Logged episodes, end to end in flat arrays.
+
+Row t holds the observation, the action taken on seeing it, and the reward that this action earned.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+from seqrl.data.spaces import Space, Tree, nest, walk
+from seqrl.errors import SeqrlError
+
+if TYPE_CHECKING:
+    import gymnasium
+
+CHUNK_VALUES = 2**20
+LARGEST_VALUE = 1e30  # leaves room for sums in float32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """N steps in E episodes. Build one with `from_arrays` or `seqrl.load_dataset`."""
+
+    observations: Tree
+    actions: Tree
+    rewards: np.ndarray | None
+    ends: np.ndarray
+    """[E] The row after each episode's last."""
+    terminated: np.ndarray
+    """[E] Whether the task ended the episode. If not, a time limit or the log's end did."""
+    observation_space: Space
+    action_space: Space
+    final_observations: Tree | None = None
+    """[E, ...] What followed each episode's last action, where the source kept it."""
+    legal_actions: np.ndarray | None = None
+    """[N, L] Which categories were allowed, those of all categorical actions side by side."""
+    horizon: int | None = None
+    """The time limit that the source declares."""
+    continuing: bool = False
+    """The task never ends, and episodes are only unbroken stretches of the log."""
+    d4rl_rewards: bool = False
+    """Rewards are those of D4RL's own Adroit tasks, which differ from Gymnasium's."""
+    env_id: str | None = None
+    source: str = "arrays"
+    notes: tuple[str, ...] = ()
+    """What the reader decided, for the user to see."""
+
+    @classmethod
+    def from_arrays(
+        cls,
+        *,
+        observations: Tree,
+        actions: Tree,
+        rewards: Any = None,
+        terminations: Any = None,
+        truncations: Any = None,
+        final_observations: Tree | None = None,
+        legal_actions: Any = None,
+        observation_space: "gymnasium.Space | Space | None" = None,
+        action_space: "gymnasium.Space | Space | None" = None,
+        horizon: int | None = None,
+        continuing: bool = False,
+    ) -> Self:
+        """Check flat arrays with one row a step, and split them at the end flags.
+
+        Observations and actions may be dicts or tuples of arrays. Without a declared space the
+        dtype decides: floats are continuous and whole-number actions are discrete. Rows after the
+        last flag are kept as a truncated episode. Arrays are not copied.
+        """
+        observations = _numbers(observations, "observations")
+        actions = _numbers(actions, "actions")
+        columns = {"rewards": rewards, "terminations": terminations, "truncations": truncations}
+        flat = {name: _column(x, name) for name, x in columns.items() if x is not None}
+        legal = None if legal_actions is None else _numbers(legal_actions, "legal_actions")
+        rows = {"observations": observations, "actions": actions, "legal_actions": legal, **flat}
+        steps = _common_length(rows)
+        if terminations is None and truncations is None and not continuing:
+            raise SeqrlError(
+                "Nothing marks where episodes end. Give terminations or truncations, or say that "
+                "the task never ends with --continuing (continuing=True)."
+            )
+        ends, terminated, notes = _episodes(flat, steps)
+        observations, observation_space = _shaped(observations, observation_space, "observation")
+        actions, action_space = _shaped(actions, action_space, "action")
+        if final_observations is not None:
+            final_observations = _numbers(final_observations, "final_observations")
+            final_observations, _ = _shaped(final_observations, observation_space, "observation")
+        if horizon is not None and (horizon < 1 or horizon != int(horizon)):
+            raise SeqrlError(f"horizon is {horizon}. Give a whole number of steps, 1 or more.")
+        data = cls(
+            observations=observations,
+            actions=actions,
+            rewards=flat.get("rewards"),
+            ends=ends,
+            terminated=terminated,
+            observation_space=observation_space,
+            action_space=action_space,
+            final_observations=final_observations,
+            legal_actions=None if legal is None else legal.astype(bool, copy=False),
+            horizon=None if horizon is None else int(horizon),
+            continuing=continuing,
+            notes=() if continuing else notes,
+        )
+        data._check_values()
+        return data
+
+    def replace(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
+    @property
+    def steps(self) -> int:
+        return int(self.ends[-1])
+
+    @property
+    def episodes(self) -> int:
+        return len(self.ends)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.ends, prepend=0)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return self.ends - self.lengths
+
+    @cached_property
+    def returns(self) -> np.ndarray | None:
+        """[E] The total reward of each episode, as logged."""
+        if self.rewards is None:
+            return None
+        return np.add.reduceat(self.rewards, self.starts, dtype=np.float64)
+
+    @property
+    def observation_arrays(self) -> list[np.ndarray]:
+        """One array for each leaf of the observation space."""
+        return self.observation_space.split(self.observations, "observations")
+
+    @property
+    def action_arrays(self) -> list[np.ndarray]:
+        return self.action_space.split(self.actions, "actions")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that training reads."""
+        facts = (self.observation_space, self.action_space, self.horizon, self.continuing)
+        digest = hashlib.sha256(repr(facts).encode())
+        extras = (self.rewards, self.ends, self.terminated, self.legal_actions)
+        for array in (*self.observation_arrays, *self.action_arrays, *extras):
+            for _, chunk in chunks(array) if array is not None else ():
+                digest.update(np.ascontiguousarray(chunk).data)
+        return digest.hexdigest()
+
+    def locate(self, row: int) -> str:
+        episode = int(np.searchsorted(self.ends, row, side="right"))
+        return f"episode {episode}, step {row - self.starts[episode]} (row {row})"
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.source!r}, {self.steps:,} steps, {self.episodes:,} episodes)"
+
+    def _check_values(self) -> None:
+        if self.action_space.images:
+            raise SeqrlError("Actions cannot be images. Store them as floats.")
+        for role, space, arrays in (
+            ("observations", self.observation_space, self.observation_arrays),
+            ("actions", self.action_space, self.action_arrays),
+        ):
+            for leaf, array in zip(space.leaves, arrays, strict=True):
+                self._check_finite(array, leaf.title(role))
+                for first, chunk in chunks(array) if leaf.categorical else ():
+                    if len(rows := np.flatnonzero(leaf.strays(chunk).any(1))):
+                        raise SeqrlError(
+                            f"{leaf.title(role)} is {array[first + rows[0]]} at "
+                            f"{self.locate(first + rows[0])}, which is outside the declared space, "
+                            f"{space}. Correct the data or the space."
+                        )
+        if self.rewards is not None:
+            self._check_finite(self.rewards, "rewards")
+        for _, array in walk(self.final_observations if self.final_observations is not None else ()):
+            if len(array) != self.episodes:
+                raise SeqrlError(
+                    f"final_observations has {len(array)} rows for {self.episodes} episodes. "
+                    "Give one for each episode."
+                )
+        if self.legal_actions is not None:
+            self._check_legal(self.legal_actions)
+
+    def _check_finite(self, array: np.ndarray, name: str) -> None:
+        for first, chunk in chunks(array) if array.dtype.kind == "f" else ():
+            # NaN spreads to the extremes, and fails both comparisons.
+            if not -LARGEST_VALUE < float(chunk.min()) <= float(chunk.max()) < LARGEST_VALUE:
+                row, column = np.argwhere(~(np.abs(chunk.astype(float)) < LARGEST_VALUE))[0]
+                value = "NaN" if np.isnan(chunk[row, column]) else chunk[row, column]
+                raise SeqrlError(
+                    f"{name} holds {value} at {self.locate(first + row)}. Values must be finite "
+                    f"and below {LARGEST_VALUE:g}: correct it, or remove that episode."
+                )
+
+    def _check_legal(self, legal: np.ndarray) -> None:
+        expected = (self.steps, sum(self.action_space.categories))
+        if legal.shape != expected:
+            raise SeqrlError(
+                f"legal_actions has shape {legal.shape}, but the actions ({self.action_space}) "
+                f"need {expected}: one flag for each category. If some never occur in the data, "
+                "declare action_space."
+            )
+        offset, rows = 0, np.arange(self.steps)
+        for leaf, array in zip(self.action_space.leaves, self.action_arrays, strict=True):
+            for i, column in enumerate(array.reshape(self.steps, -1).T if leaf.categorical else ()):
+                allowed = legal[rows, offset + column.astype(int) - int(leaf.low[i])]
+                if not allowed.all():
+                    raise SeqrlError(
+                        f"The action at {self.locate(int(allowed.argmin()))} is not among its "
+                        "legal_actions. Row t of the mask must describe the action of row t."
+                    )
+                offset += int(leaf.high[i] - leaf.low[i]) + 1
+
+
+def chunks(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Blocks [rows, size] of `array` with their first row, so that a pass needs little memory."""
+    rows = max(1, CHUNK_VALUES // max(1, array[:1].size))
+    for first in range(0, len(array), rows):
+        chunk = array[first : first + rows]
+        yield first, chunk.reshape(len(chunk), -1)
+
+
+def _numbers(tree: Tree, name: str) -> Tree:
+    arrays = {}
+    for path, value in walk(tree):
+        title = name + "".join(f"[{key!r}]" for key in path)
+        try:
+            array = np.asanyarray(value)
+        except ValueError:
+            raise SeqrlError(f"The rows of {title} differ in shape. Give one array.") from None
+        if array.dtype.kind not in "biuf" or array.ndim == 0:
+            raise SeqrlError(
+                f"{title} is {array.dtype} with shape {array.shape}. Give an array of numbers with "
+                "one row a step."
+            )
+        if array.size == 0:
+            raise SeqrlError(f"{title} is empty. A dataset needs at least one step.")
+        arrays[path] = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if not arrays:
+        raise SeqrlError(f"{name} is empty. Give at least one array.")
+    return nest(arrays)
+
+
+def _column(values: Any, name: str) -> np.ndarray:
+    array = _numbers(list(values) if isinstance(values, tuple) else values, name)
+    if not isinstance(array, np.ndarray) or array.size != len(array):
+        raise SeqrlError(f"{name} has shape {np.shape(array)}. Give one number a step.")
+    return array.reshape(-1)
+
+
+def _common_length(trees: dict[str, Tree]) -> int:
+    lengths = {
+        ".".join(map(str, (name, *path))): len(array)
+        for name, tree in trees.items()
+        if tree is not None
+        for path, array in walk(tree)
+    }
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise SeqrlError(
+            f"The arrays differ in length: {counts}. Give each one row a step; an episode's last "
+            "observation belongs in final_observations."
+        )
+    return next(iter(lengths.values()))
+
+
+def _episodes(flat: dict[str, np.ndarray], steps: int) -> tuple[Any, Any, tuple[str, ...]]:
+    """Episode ends, which of them are terminations, and a note on rows after the last flag."""
+    flagged = {}
+    for name in ("terminations", "truncations"):
+        flags = flat.get(name, np.zeros(0))
+        flagged[name] = rows = np.flatnonzero(flags)
+        if len(wrong := rows[flags[rows] != 1]):
+            raise SeqrlError(f"{name} is {flags[wrong[0]]} at row {wrong[0]}. Use only 0 and 1.")
+    last_rows = np.union1d(*flagged.values())
+    notes: tuple[str, ...] = ()
+    if tail := steps - 1 - int(last_rows.max(initial=-1)):
+        last_rows = np.append(last_rows, steps - 1)
+        notes = (f"The last {tail:,} rows have no end flag. They are kept as a truncated episode.",)
+    return last_rows + 1, np.isin(last_rows, flagged["terminations"]), notes
+
+
+def _shaped(tree: Tree, space: Any, role: Literal["observation", "action"]) -> tuple[Tree, Space]:
+    """The arrays in the shapes of their space, and that space."""
+    if space is None:
+        if role == "action" and isinstance(tree, np.ndarray) and tree.size == len(tree):
+            # As Gymnasium has them: a lone category is a scalar, a lone quantity a vector.
+            tree = tree.reshape((-1, 1) if tree.dtype.kind == "f" else -1)
+        space = Space.infer(tree, role)
+    elif not isinstance(space, Space):
+        space = Space.from_gymnasium(space)
+    arrays = []
+    for leaf, array in zip(space.leaves, space.split(tree, f"{role}s"), strict=True):
+        shape = getattr(array, "shape", (0, -1))[1:]
+        if shape != leaf.shape and not np.prod(shape) == leaf.size == 1:
+            raise SeqrlError(
+                f"Rows of {leaf.title(f'{role}s')} have shape {shape}, but the space declares "
+                f"{leaf.shape}. Correct the data or the space."
+            )
+        arrays.append(array.reshape(-1, *leaf.shape))
+    return space.join(arrays), space

@@ -1,0 +1,283 @@
+"""What an observation or an action looks like, and how it becomes one flat vector.
+
+A space is a list of leaves, one for each array in a nest of dicts and tuples. Models see the
+leaves packed side by side as one float32 vector in raw units. Images travel beside it as uint8.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+from seqrl.errors import SeqrlError
+from seqrl.records import Record
+
+if TYPE_CHECKING:
+    import gymnasium
+
+Tree = Any  # an array, or dicts and tuples of arrays
+Key = str | int
+Label = str | int | float | bool
+
+MAX_CATEGORIES = 10_000
+SMALLEST_IMAGE = 8
+
+
+class Leaf(Record):
+    """One array of a space."""
+
+    kind: Literal["box", "image", "discrete", "multi_discrete", "multi_binary"]
+    shape: tuple[int, ...]
+    dtype: str
+    path: tuple[Key, ...] = ()
+    """Dict keys and tuple positions that lead to the array."""
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    """Inclusive bounds of each element, or its first and last category. Images have none."""
+    names: tuple[str, ...] = ()
+    """The table column behind each element."""
+    labels: tuple[Label, ...] = ()
+    """What users call the categories 0, 1, ... of a discrete leaf."""
+
+    @classmethod
+    def of(
+        cls, kind: str, shape: Sequence[int], dtype: Any, low: Any, high: Any, **fields: Any
+    ) -> Self:
+        """A leaf whose bounds are broadcast to its shape. A box of pixels becomes an image."""
+        dtype = np.dtype(dtype).name
+        pixels = dtype == "uint8" and len(shape) in (2, 3) and sorted(shape)[-2] >= SMALLEST_IMAGE
+        if kind == "box" and pixels:
+            return cls(kind="image", shape=shape, dtype=dtype, **fields)
+        low, high = (np.broadcast_to(x, shape).astype(float).ravel() for x in (low, high))
+        if kind != "box" and (count := (high - low).max() + 1) > MAX_CATEGORIES:
+            raise SeqrlError(
+                f"Whole numbers from {low.min():.0f} to {high.max():.0f} would make {count:,.0f} "
+                f"categories; the limit is {MAX_CATEGORIES:,}. If they are quantities, store them "
+                "as floats or declare a Box space."
+            )
+        return cls(
+            kind=kind, shape=shape, dtype=dtype, low=low.tolist(), high=high.tolist(), **fields
+        )
+
+    @property
+    def categorical(self) -> bool:
+        return self.kind not in ("box", "image")
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def title(self, role: str) -> str:
+        return role + "".join(f"[{key!r}]" for key in self.path)
+
+    def read(self, value: Any, role: str) -> np.ndarray:
+        """Check one value that a user passed, and return it as numbers in this leaf's shape."""
+        if self.labels:
+            if np.ndim(value) or value not in self.labels:
+                raise SeqrlError(f"{self.title(role)} is {value!r}. Use one of {self.labels}.")
+            return np.array(self.labels.index(value))
+        try:
+            array = np.asarray(value, None if self.kind == "image" else np.float32)
+        except (TypeError, ValueError):
+            raise SeqrlError(f"{self.title(role)} is {value!r:.80}. Pass numbers.") from None
+        if array.shape != self.shape and not array.size == self.size == 1:
+            raise SeqrlError(
+                f"{self.title(role)} has shape {array.shape}, but the policy was trained on shape "
+                f"{self.shape}. Pass one {role} at a time, laid out as in the data."
+            )
+        if self.kind == "image":
+            if array.dtype != np.uint8:
+                raise SeqrlError(f"{self.title(role)} is {array.dtype}. Pass pixels as uint8.")
+        elif not np.isfinite(array).all():
+            raise SeqrlError(f"{self.title(role)} holds NaN or infinity. Pass finite numbers.")
+        elif self.categorical and self.strays(array.reshape(1, -1)).any():
+            raise SeqrlError(
+                f"{self.title(role)} is {value}. Use whole numbers from {min(self.low):.0f} to "
+                f"{max(self.high):.0f}."
+            )
+        return array
+
+    def strays(self, rows: np.ndarray) -> np.ndarray:
+        """Which values of `rows` [N, size] are not categories of this leaf."""
+        return (rows < self.low) | (rows > self.high) | (rows != np.floor(rows))
+
+    def present(self, values: np.ndarray) -> Any:
+        """Packed values [size] as a user expects them: own shape and dtype, or the label."""
+        if self.labels:
+            return self.labels[int(values[0])]
+        whole = not self.dtype.startswith("float")
+        return (values.round() if whole else values).astype(self.dtype).reshape(self.shape)[()]
+
+
+class Space(Record):
+    leaves: tuple[Leaf, ...]
+
+    @cached_property
+    def packed(self) -> list[tuple[Leaf, slice]]:
+        """The leaves of the packed vector, each with its place in it."""
+        leaves = [leaf for leaf in self.leaves if leaf.kind != "image"]
+        ends = np.cumsum([leaf.size for leaf in leaves]).tolist()
+        return [(x, slice(end - x.size, end)) for x, end in zip(leaves, ends, strict=True)]
+
+    @cached_property
+    def images(self) -> list[Leaf]:
+        return [leaf for leaf in self.leaves if leaf.kind == "image"]
+
+    @property
+    def size(self) -> int:
+        return sum(leaf.size for leaf, _ in self.packed)
+
+    @property
+    def low(self) -> list[float]:
+        return [bound for leaf in self.leaves for bound in leaf.low]
+
+    @property
+    def high(self) -> list[float]:
+        return [bound for leaf in self.leaves for bound in leaf.high]
+
+    @property
+    def categories(self) -> list[int]:
+        """How many categories each packed element has; 0 for a continuous one."""
+        return [
+            int(high - low) + 1 if leaf.categorical else 0
+            for leaf in self.leaves
+            for low, high in zip(leaf.low, leaf.high, strict=True)
+        ]
+
+    @cached_property
+    def named(self) -> bool:
+        return all(leaf.names for leaf in self.leaves)
+
+    def names(self, role: str) -> list[str]:
+        """A name for each packed element: its column, else its place."""
+        names: list[str] = []
+        for leaf, _ in self.packed:
+            stem = ".".join(map(str, (role, *leaf.path)))
+            names += leaf.names or ([f"{stem}_{i}" for i in range(leaf.size)] if leaf.shape else [stem])
+        return names
+
+    def split(self, tree: Tree, role: str) -> list[Any]:
+        """The part of `tree` that belongs to each leaf."""
+        parts = []
+        for leaf in self.leaves:
+            part = tree
+            try:
+                for key in leaf.path:
+                    part = part[key]
+            except (LookupError, TypeError):
+                raise SeqrlError(f"{leaf.title(role)} is missing. Expected {self}.") from None
+            parts.append(part)
+        return parts
+
+    def join(self, parts: Sequence[Any]) -> Tree:
+        """The inverse of `split`."""
+        return nest({leaf.path: part for leaf, part in zip(self.leaves, parts, strict=True)})
+
+    def pack(self, value: Tree, vector: np.ndarray, images: Sequence[np.ndarray], role: str) -> None:
+        """Check one value that a user passed, and copy it into `vector` [size] and `images`."""
+        parts = self._columns(value, role) if self.named else self.split(value, role)
+        start, image = 0, iter(images)
+        for leaf, part in zip(self.leaves, parts, strict=True):
+            array = leaf.read(part, role)
+            if leaf.kind == "image":
+                next(image)[...] = array
+            else:
+                vector[start : start + array.size] = array.ravel()
+                start += array.size
+
+    def unpack(self, vector: np.ndarray) -> Tree:
+        if not self.leaves[0].path:
+            return self.leaves[0].present(vector)
+        return self.join([leaf.present(vector[place]) for leaf, place in self.packed])
+
+    def _columns(self, value: Tree, role: str) -> list[Any]:
+        """A table's row, given by name or in column order, as one part per leaf."""
+        names = self.names(role)
+        if hasattr(value, "keys"):
+            row = {str(key).strip().casefold(): value[key] for key in list(value.keys())}
+            if missing := [name for name in names if name.casefold() not in row]:
+                raise SeqrlError(f"The {role} lacks {missing}. It needs the columns {names}.")
+            cells = [row[name.casefold()] for name in names]
+        elif len(self.leaves) == 1:
+            return [value]
+        elif len(cells := list(np.atleast_1d(np.asarray(value, object)))) != len(names):
+            raise SeqrlError(f"The {role} has {len(cells)} values. It needs the columns {names}.")
+        return [cells[place] if leaf.shape else cells[place.start] for leaf, place in self.packed]
+
+    def __str__(self) -> str:
+        def describe(leaf: Leaf) -> str:
+            text = f"{leaf.kind} {leaf.shape}"
+            if leaf.kind == "discrete":
+                text = f"discrete ({leaf.high[0] - leaf.low[0] + 1:.0f} choices)"
+            return f"{'.'.join(map(str, leaf.path))}: {text}" if leaf.path else text
+
+        return ", ".join(map(describe, self.leaves))
+
+    @classmethod
+    def infer(cls, tree: Tree, role: Literal["observation", "action"]) -> Self:
+        """The space of logged arrays [N, ...] that declare none. Their dtype decides.
+
+        Floats are continuous. Whole-number actions are categories, and so is an observation that
+        is a single small whole number; several whole numbers in an observation are quantities.
+        """
+        leaves = []
+        for path, array in walk(tree):
+            shape, dtype = array.shape[1:], array.dtype
+            leaf = Leaf.of("box", shape, dtype, -np.inf, np.inf, path=path)
+            if dtype.kind == "b":
+                leaf = Leaf.of("multi_binary", shape, dtype, 0, 1, path=path)
+            elif dtype.kind in "iu" and (role == "action" or not shape):
+                low, high = array.min(0), array.max(0)
+                if role == "action" or int(high) - int(low) < 1024:
+                    kind = "multi_discrete" if shape else "discrete"
+                    leaf = Leaf.of(kind, shape, dtype, low, high, path=path)
+            leaves.append(leaf)
+        return cls(leaves=leaves)
+
+    @classmethod
+    def from_gymnasium(cls, space: "gymnasium.Space") -> Self:
+        from gymnasium import spaces
+
+        def leaves(part: Any, path: tuple[Key, ...]) -> Iterator[Leaf]:
+            match part:
+                case spaces.Dict() | spaces.Tuple():
+                    keys = part.keys() if isinstance(part, spaces.Dict) else range(len(part))
+                    for key in keys:
+                        yield from leaves(part.spaces[key], (*path, key))  # type: ignore[call-overload,index]
+                    return
+                case spaces.Box():
+                    kind, low, high = "box", part.low, part.high
+                case spaces.Discrete():
+                    kind, low, high = "discrete", part.start, part.start + part.n - 1
+                case spaces.MultiDiscrete():
+                    kind, low, high = "multi_discrete", part.start, part.start + part.nvec - 1
+                case spaces.MultiBinary():
+                    kind, low, high = "multi_binary", 0, 1
+                case _:
+                    raise SeqrlError(
+                        f"The space {part} is not supported. Use Box, Discrete, MultiDiscrete, "
+                        "MultiBinary, or a Dict or Tuple of those."
+                    )
+            yield Leaf.of(kind, part.shape, part.dtype, low, high, path=path)
+
+        return cls(leaves=list(leaves(space, ())))
+
+
+def walk(tree: Tree, path: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, ...], Any]]:
+    """Each array of a nest of dicts and tuples, with its path."""
+    if isinstance(tree, Mapping | tuple):
+        for key, branch in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from walk(branch, (*path, key))
+    else:
+        yield path, tree
+
+
+def nest(arrays: Mapping[tuple[Key, ...], Any]) -> Tree:
+    """The inverse of `walk`."""
+    if () in arrays:
+        return arrays[()]
+    keys = dict.fromkeys(path[0] for path in arrays)
+    branches = {k: nest({p[1:]: x for p, x in arrays.items() if p[0] == k}) for k in keys}
+    return tuple(branches.values()) if isinstance(next(iter(keys)), int) else branches

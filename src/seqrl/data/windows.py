@@ -1,0 +1,121 @@
+"""Batches of windows, gathered with one indexing operation an array.
+
+A window is the K steps up to and including its last row. One that would reach back past the start
+of its episode is padded on the left, and the mask is true for real steps:
+
+    step   .  .  0  1  2
+    mask   F  F  T  T  T
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.returns import running_total
+
+
+class Windows(NamedTuple):
+    """In raw units. Padding repeats the episode's first row, and so does step 0's previous action."""
+
+    observations: Tensor  # [B, K, O]
+    images: list[Tensor]  # each [B, K, frames, *image], uint8, black before the episode began
+    previous_actions: Tensor  # [B, K, A]
+    actions: Tensor  # [B, K, A]
+    legal: Tensor | None  # [B, K, L]
+    labels: Tensor  # [B, K, C]
+    steps: Tensor  # [B, K], negative in padding
+
+    @property
+    def mask(self) -> Tensor:
+        return self.steps >= 0
+
+
+class WindowSampler:
+    def __init__(self, data: Dataset, context: int, frames: int, device: torch.device) -> None:
+        pairs = list(zip(data.observation_space.leaves, data.observation_arrays, strict=True))
+        size = sum(array.nbytes for array in (*data.observation_arrays, *data.action_arrays))
+        self.device, self.home = device, device if _fits(size, device) else torch.device("cpu")
+        self.vectors = [self._tensor(array) for leaf, array in pairs if leaf.kind != "image"]
+        self.images = [self._tensor(array) for leaf, array in pairs if leaf.kind == "image"]
+        self.actions = [self._tensor(array) for array in data.action_arrays]
+        self.legal = None if data.legal_actions is None else self._tensor(data.legal_actions)
+        self.starts, self.ends = self._tensor(data.starts), self._tensor(data.ends)
+        self.offsets = torch.arange(1 - context, 1, device=self.home)
+        self.frame_offsets = torch.arange(1 - frames, 1, device=self.home)
+        self.context, self.rows = context, data.steps
+        self.label(np.zeros((data.steps, 0), np.float32), None)
+
+    def label(self, labels: np.ndarray, weights: np.ndarray | None) -> None:
+        """`labels` [N, C] travel with the rows; `weights` [N] say how often each is drawn."""
+        self.labels = self._tensor(labels)
+        self.cumulative = None if weights is None else self._tensor(running_total(weights)[1:])
+
+    def draw_rows(self, count: int) -> Tensor:
+        if self.cumulative is None:
+            return torch.randint(self.rows, (count,), device=self.home)
+        marks = torch.rand(count, dtype=torch.float64, device=self.home) * self.cumulative[-1]
+        return torch.searchsorted(self.cumulative, marks)
+
+    def episodes_of(self, rows: Tensor) -> Tensor:
+        return torch.searchsorted(self.ends, rows, right=True)
+
+    def any_windows(self, count: int) -> Tensor:
+        """Last rows of random windows, of those that tile each episode back from its end."""
+        return self._tile_of(self.draw_rows(count))
+
+    def next_windows(self, last_rows: Tensor) -> Tensor:
+        """The tiles that follow on, or the first of a new episode where one is finished."""
+        finished = last_rows + 1 == self.ends[self.episodes_of(last_rows)]
+        fresh = self._tile_of(self.starts[self.episodes_of(self.draw_rows(len(last_rows)))])
+        return torch.where(finished, fresh, last_rows + self.context)
+
+    def observations(self, rows: Tensor) -> Tensor:
+        return self._packed(self.vectors, rows)
+
+    def gather(self, last_rows: Tensor) -> Windows:
+        """The windows that end at `last_rows` [B]."""
+        starts = self.starts[self.episodes_of(last_rows)][:, None]  # [B, 1]
+        steps = last_rows[:, None] + self.offsets - starts  # [B, K]
+        rows = starts + steps.clamp(min=0)
+        return Windows(
+            observations=self.observations(rows),
+            images=[self._frames(images, starts, steps) for images in self.images],
+            previous_actions=self._packed(self.actions, starts + (steps - 1).clamp(min=0)),
+            actions=self._packed(self.actions, rows),
+            legal=None if self.legal is None else self._take(self.legal, rows),
+            labels=self._take(self.labels, rows),
+            steps=steps.to(self.device, non_blocking=True),
+        )
+
+    def _tile_of(self, rows: Tensor) -> Tensor:
+        return rows + (self.ends[self.episodes_of(rows)] - 1 - rows) % self.context
+
+    def _frames(self, images: Tensor, starts: Tensor, steps: Tensor) -> Tensor:
+        steps = steps[..., None] + self.frame_offsets  # [B, K, frames]
+        frames = self._take(images, starts[..., None] + steps.clamp(min=0))
+        return frames * (steps >= 0).view(*steps.shape, *[1] * (images.dim() - 1)).to(self.device)
+
+    def _packed(self, arrays: list[Tensor], rows: Tensor) -> Tensor:
+        parts = [self._take(array, rows).reshape(*rows.shape, -1).float() for array in arrays]
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat([torch.zeros(*rows.shape, 0, device=self.device), *parts], dim=-1)
+
+    def _take(self, array: Tensor, rows: Tensor) -> Tensor:
+        taken = array.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        return taken.to(self.device, non_blocking=True)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        if array.dtype.kind == "u" and array.itemsize > 1:  # torch cannot index these
+            array = array.astype(np.float32)
+        with warnings.catch_warnings(action="ignore"):  # read-only arrays are only read
+            return torch.from_numpy(np.ascontiguousarray(array)).to(self.home)
+
+
+def _fits(size: int, device: torch.device) -> bool:
+    """Whether `size` bytes of data leave half of the device's memory for the model."""
+    return device.type != "cuda" or 2 * size < torch.cuda.mem_get_info(device)[0]

@@ -1,0 +1,134 @@
+"""Making environments, and matching their spaces to a policy's."""
+
+import importlib.util
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.spaces import Space
+from seqrl.errors import SeqrlError, missing_extra
+
+EnvSource = str | Callable[[], gymnasium.Env]
+
+ROBOTICS = ("Adroit", "PointMaze", "AntMaze", "Fetch", "FrankaKitchen", "HandManipulate", "HandReach")
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What we know of an environment, and how to make more of it."""
+
+    make: Callable[[], gymnasium.Env]
+    name: str
+    spec: EnvSpec | None
+    observation_space: Space
+    action_space: Space
+    by_id: bool
+
+    @classmethod
+    def of(cls, source: EnvSource) -> Self:
+        make = partial(make_env, source) if isinstance(source, str) else source
+        env = make() if callable(make) else None
+        if not isinstance(env, gymnasium.Env):
+            raise SeqrlError(
+                f"The environment is {source!r:.80}. Give a Gymnasium id, or a function that "
+                "returns a new Gymnasium environment, such as lambda: MyEnv()."
+            )
+        with env:
+            return cls(
+                make=make,
+                name=env.spec.id if env.spec else type(env.unwrapped).__name__,
+                spec=env.spec,
+                observation_space=Space.from_gymnasium(env.observation_space),
+                action_space=Space.from_gymnasium(env.action_space),
+                by_id=isinstance(source, str),
+            )
+
+    @property
+    def horizon(self) -> int | None:
+        return self.spec.max_episode_steps if self.spec else None
+
+    def spaces_for(self, seen: Space, chosen: Space) -> tuple[Space, Space]:
+        """The environment's spaces, packed the way that a policy with these spaces expects."""
+        return (
+            self._match(seen, self.observation_space, "observations"),
+            self._match(chosen, self.action_space, "actions"),
+        )
+
+    def adopt(self, data: Dataset) -> Dataset:
+        """The data with this time limit, and with these bounds and choices where it is laid out alike."""
+        spaces = self.spaces_for(data.observation_space, data.action_space)
+        seen, chosen = map(_with_bounds, (data.observation_space, data.action_space), spaces)
+        return data.replace(
+            observation_space=seen,
+            action_space=chosen,
+            horizon=self.horizon or data.horizon,
+            env_id=self.name,
+        )
+
+    def _match(self, ours: Space, theirs: Space, role: str) -> Space:
+        by_path = {leaf.path: leaf for leaf in theirs.leaves}
+        if by_path.keys() == {leaf.path for leaf in ours.leaves}:
+            pairs = [(leaf, by_path[leaf.path]) for leaf in ours.leaves]
+            fits = all(a.shape == b.shape or a.size == b.size == 1 or a.names for a, b in pairs)
+            theirs = Space(leaves=[b.replace(labels=a.labels) for a, b in pairs])
+        else:  # a table's columns, or one flat vector, stand for the leaves in order
+            fits = not any(leaf.labels for leaf in ours.leaves)
+            fits &= ours.named or len(ours.leaves) == 1
+        fits &= ours.size == theirs.size and len(ours.images) == len(theirs.images)
+        if not (fits and _categories_fit(ours, theirs, role)):
+            raise SeqrlError(
+                f"The {role} of {self.name} are {theirs}, but the data's are {ours}. Use the "
+                "environment that the data came from."
+            )
+        return theirs
+
+
+def make_env(env_id: str) -> gymnasium.Env:
+    if env_id.startswith(ROBOTICS) and env_id not in gymnasium.registry:
+        if importlib.util.find_spec("gymnasium_robotics") is None:
+            raise missing_extra(env_id, "robotics")
+        importlib.import_module("gymnasium_robotics")
+    try:
+        # D4RL's data belongs with the v4 tasks, so advice to move to v5 would mislead.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return gymnasium.make(env_id, disable_env_checker=True)
+    except gymnasium.error.DependencyNotInstalled as error:
+        if "mujoco" in str(error).lower():
+            raise missing_extra(env_id, "mujoco") from None
+        raise SeqrlError(f"Cannot make {env_id}: {error}") from None
+    except (gymnasium.error.Error, ImportError) as error:
+        raise SeqrlError(f"Cannot make {env_id}: {error} Give a registered Gymnasium id.") from None
+
+
+def _categories_fit(ours: Space, theirs: Space, role: str) -> bool:
+    """Each of our categories must be a value that the environment has."""
+    values: list[tuple | None] = []
+    for leaf in ours.leaves:
+        bounds = zip(leaf.low, leaf.high, strict=True)
+        values += [(leaf.labels or pair) if leaf.categorical else None for pair in bounds]
+    for own, count, low, high in zip(values, theirs.categories, theirs.low, theirs.high, strict=True):
+        if own is None:
+            if count and role == "actions":
+                return False
+        elif not all(not isinstance(value, str) and low <= value <= high for value in own):
+            return False
+        elif not count and role == "observations":
+            return False
+    return True
+
+
+def _with_bounds(ours: Space, theirs: Space) -> Space:
+    if [leaf.path for leaf in ours.leaves] != [leaf.path for leaf in theirs.leaves]:
+        return ours
+    return Space(
+        leaves=[
+            a.replace(low=b.low, high=b.high) if a.categorical == b.categorical and not a.labels else a
+            for a, b in zip(ours.leaves, theirs.leaves, strict=True)
+        ]
+    )

@@ -1,0 +1,34 @@
+"""The methods by name. A saved policy holds one of these names, never an import path."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from seqrl.errors import SeqrlError
+
+if TYPE_CHECKING:
+    from seqrl.methods.contract import Method
+
+BUILT_IN = {
+    "slimdt": "seqrl.methods.slimdt:SlimDT",
+    "dt": "seqrl.methods.dt:DT",
+    "bc": "seqrl.methods.bc:BC",
+}
+
+
+def method_loader(name: str, own: Iterable["type[Method]"] = ()) -> Callable[[], "type[Method]"]:
+    """Find a method among built-in ones, `own` and entry points, without importing it yet."""
+    if name in BUILT_IN:
+        return partial(resolve_name, BUILT_IN[name])
+    if method := next((method for method in own if method.name == name), None):
+        return lambda: method
+    from importlib.metadata import entry_points
+
+    plugins = entry_points(group="seqrl.methods")
+    if name in plugins.names:
+        return plugins[name].load
+    raise SeqrlError(
+        f"There is no method '{name}'. Choose from {', '.join([*BUILT_IN, *plugins.names])}. For a "
+        "method of your own, install its package or pass its class in load_policy(methods=[...])."
+    )

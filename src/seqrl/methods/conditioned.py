@@ -1,0 +1,236 @@
+"""The one model behind SlimDT, the Decision Transformer and behaviour cloning.
+
+Each step contributes up to three tokens, and its action is read at the last of them:
+
+    previous action    condition (DT only)    state
+"""
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.task import Task
+from seqrl.data.windows import Windows, WindowSampler
+from seqrl.methods.contract import Model, Phase, Tensors
+from seqrl.nn.dropout import Dropout
+from seqrl.nn.encoders import IMAGE_FEATURES, ImageEncoder, VectorEncoder
+from seqrl.nn.heads import ActionHead
+from seqrl.nn.optimizers import Muon, adamw, warm_up
+
+if TYPE_CHECKING:
+    from seqrl.methods.settings import Conditioned
+
+TIMESTEP_ROWS = 4096
+
+
+class ConditionedModel(Model):
+    def __init__(self, settings: "Conditioned", task: Task) -> None:
+        super().__init__()
+        self.settings, self.task = settings, task
+        self.context, self.frames = settings.chosen("context"), settings.frames
+        width, seen, chosen = settings.chosen("width"), task.observation_space, task.action_space
+        self.encode = VectorEncoder(
+            seen.categories, seen.low, task.observations.mean, task.observations.std
+        )
+        self.see = nn.ModuleList(ImageEncoder(leaf.shape, self.frames) for leaf in seen.images)
+        self.head = ActionHead(
+            width, settings.head, chosen.categories, chosen.low, *task.action_bounds()
+        )
+        self.condition = settings.build_condition(task, self.encode.size)
+        state_size = self.encode.size + IMAGE_FEATURES * len(self.see)
+        action_size = self.head.encode.size * settings.action_tokens
+        self.sizes = [state_size, action_size, self.condition.size]
+
+        self.before = settings.build_injector("before", state_size, self.condition.size)
+        self.after = settings.build_injector("after", width, self.condition.size)
+        self.embed_state = None if self.before else nn.Linear(state_size, width)
+        self.embed_action = nn.Linear(action_size, width) if action_size else None
+        self.embed_condition = nn.Linear(self.condition.size, width) if settings.own_token else None
+        self.timesteps = Timesteps(task, width) if settings.timestep_embedding else None
+        self.dropout = Dropout(settings.chosen("dropout"))
+        self.backbone = settings.build_backbone()
+
+        reach, window = self.backbone.reach, self.context * settings.tokens_per_step
+        pointwise = all(injector.pointwise for injector in (self.before, self.after) if injector)
+        self.recurrent = pointwise and reach == math.inf
+        self.streams = self.recurrent or (
+            pointwise and reach is not None and reach < window - settings.action_tokens
+        )
+
+    def forward(
+        self,
+        parts: list[Tensor],
+        steps: Tensor,
+        memory: list[Tensor] | None = None,
+        acting: bool = False,
+    ) -> tuple[Tensor, list[Tensor]]:
+        """What the head reads, [B, K, D], from the features of states, actions and conditions.
+
+        When `acting` it may hold the last step alone.
+        """
+        states, actions, conditions = parts
+        mask = steps >= 0
+        state = self.before(states, conditions, mask) if self.before else self.embed_state(states)
+        kinds = [(state, steps)]
+        if self.embed_condition:
+            kinds.insert(0, (self.embed_condition(conditions), steps))
+        if self.embed_action:
+            kinds.insert(0, (self.embed_action(actions), steps - 1))
+        tokens = torch.stack([token for token, _ in kinds], dim=2).flatten(1, 2)  # [B, T, D]
+        token_steps = torch.stack([step for _, step in kinds], dim=2).flatten(1, 2)
+        if self.embed_action and memory is None:  # the action before the window is not in it
+            tokens, token_steps = tokens[:, 1:], token_steps[:, 1:]
+        if self.timesteps:
+            tokens = self.timesteps(tokens, token_steps)
+
+        last_only = acting and (self.after is None or self.after.pointwise)
+        first = tokens.shape[1] - 1 if last_only else (tokens.shape[1] - 1) % len(kinds)
+        unpadded = acting and self.streams and not self.embed_action
+        hidden, memory = self.backbone(
+            self.dropout(tokens),
+            None if unpadded else token_steps >= 0,
+            memory,
+            slice(first, None, len(kinds)),
+        )
+        if self.after:
+            hidden = self.after(hidden, conditions[:, -hidden.shape[1] :], mask)
+        return hidden, memory
+
+    def features(
+        self, vectors: Tensor, images: list[Tensor], actions: Tensor | None, conditions: Tensor
+    ) -> list[Tensor]:
+        seen = [encoder(frames) for encoder, frames in zip(self.see, images, strict=True)]
+        states = torch.cat([vectors, *seen], dim=-1) if seen else vectors
+        return [states, self.head.encode(actions) if self.embed_action else states[..., :0], conditions]
+
+    # Training
+
+    def prepare(self, data: Dataset) -> None:
+        device = self.head.low.device
+        self.sampler = sampler = WindowSampler(data, self.context, self.frames, device)
+
+        def features(rows: np.ndarray) -> Tensor:
+            return self.encode(sampler.observations(torch.from_numpy(rows).to(sampler.home)))
+
+        sampler.label(*self.condition.fit(data, features))
+        self.capturable = sampler.home == device
+        if self.recurrent:
+            # A recurrent model acts on whole episodes, so each lane of the batch walks through one.
+            count = self.settings.chosen("batch_size")
+            self.lanes = nn.Buffer(sampler.any_windows(count), persistent=False)
+            self.carried = nn.Module()
+            for i, memory in enumerate(self.backbone.empty_memory(count)):
+                self.carried.register_buffer(str(i), memory, persistent=False)
+
+    def sample(self) -> Windows:
+        if not self.recurrent:
+            return self.sampler.gather(self.sampler.draw_rows(self.settings.chosen("batch_size")))
+        windows = self.sampler.gather(self.lanes)
+        self.lanes.copy_(self.sampler.next_windows(self.lanes))
+        return windows
+
+    def read(
+        self, windows: Windows, memory: list[Tensor] | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The training forward pass."""
+        vectors = self.encode(windows.observations)
+        if self.training and (noise := self.settings.chosen("input_noise")):
+            continuous = vectors[..., : self.encode.continuous_size]
+            continuous += noise * torch.randn_like(continuous)
+        parts = self.features(vectors, windows.images, windows.previous_actions, windows.labels)
+        return self(parts, windows.steps, memory)
+
+    def loss(self, windows: Windows) -> tuple[Tensor, Tensors]:
+        if self.recurrent:
+            carried, continues = list(self.carried.buffers()), windows.steps[:, 0] > 0
+            memory = [x * continues.view(-1, *[1] * (x.dim() - 1)) for x in carried]
+            hidden, memory = self.read(windows, memory)
+            for old, new in zip(carried, memory, strict=True):
+                old.copy_(new.detach())
+        else:
+            hidden, _ = self.read(windows)
+        losses, mask = self.head.loss(hidden, windows.actions, windows.legal), windows.mask
+        return torch.where(mask, losses, 0).sum() / mask.sum(), {}
+
+    def phases(self) -> list[Phase]:
+        settings = self.settings
+        rate, decay = settings.chosen("learning_rate"), settings.chosen("weight_decay")
+        hidden = [p for p in self.backbone.parameters() if p.dim() == 2 and settings.muon]
+        others = [p for p in self.parameters() if all(p is not matrix for matrix in hidden)]
+        optimizers = [adamw(others, rate, decay), *([Muon(hidden, rate, decay)] if hidden else [])]
+        schedule = partial(warm_up, settings.warmup, settings.anneal)
+        return [Phase(self.loss, optimizers, schedule, settings.max_gradient_norm)]
+
+    # Acting
+
+    def inputs(self, batch: int) -> Tensors:
+        seen, chosen = self.task.observation_space, self.task.action_space
+        inputs = {"observation": torch.zeros(batch, seen.size)}
+        for i, leaf in enumerate(seen.images):
+            inputs[f"image_{i}"] = torch.zeros(batch, *leaf.shape, dtype=torch.uint8)
+        if self.embed_action:
+            inputs["previous_action"] = torch.zeros(batch, chosen.size)
+        if self.head.counts:
+            inputs["legal"] = torch.ones(batch, sum(self.head.counts), dtype=torch.bool)
+        return inputs | self.condition.inputs(batch)
+
+    def initial_state(self, batch: int) -> Tensors:
+        state = {"step": torch.zeros(batch, 1)} | self.condition.initial_state(batch)
+        for i, leaf in enumerate(self.task.observation_space.images if self.frames > 1 else []):
+            state[f"frames_{i}"] = torch.zeros(batch, self.frames - 1, *leaf.shape, dtype=torch.uint8)
+        if self.streams:
+            state |= {f"memory_{i}": x for i, x in enumerate(self.backbone.empty_memory(batch))}
+        elif self.context > 1:
+            state["window"] = torch.zeros(batch, self.context - 1, sum(self.sizes))
+        return state
+
+    def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
+        vectors = self.encode(inputs["observation"])
+        condition, new = self.condition.step(state, inputs, vectors)
+        new["step"] = state["step"] + 1
+        images = []
+        for i in range(len(self.see)):
+            frames = inputs[f"image_{i}"][:, None]
+            if self.frames > 1:
+                frames = torch.cat([state[f"frames_{i}"], frames], dim=1)
+                new[f"frames_{i}"] = frames[:, 1:]
+            images.append(frames[:, None])
+        previous = inputs["previous_action"][:, None] if self.embed_action else None
+        parts = self.features(vectors[:, None], images, previous, condition[:, None])
+
+        if self.streams:
+            names = [name for name in state if name.startswith("memory_")]
+            hidden, memory = self(parts, state["step"], [state[name] for name in names], acting=True)
+            new |= dict(zip(names, memory, strict=True))
+        else:
+            if self.context > 1:
+                window = torch.cat([state["window"], torch.cat(parts, dim=-1)], dim=1)
+                new["window"], parts = window[:, 1:], list(window.split(self.sizes, dim=-1))
+            steps = state["step"] + torch.arange(1.0 - self.context, 1.0)
+            hidden, _ = self(parts, steps, acting=True)
+        return self.head.act(hidden[:, -1], inputs.get("legal")), new
+
+
+class Timesteps(nn.Module):
+    """The Decision Transformer's learned vector for each step of an episode, then a layer norm.
+
+    The table covers the longest episode in the data; very long ones share a row between
+    neighbouring steps. Nothing was learned about later steps, so they read as the last.
+    """
+
+    def __init__(self, task: Task, width: int) -> None:
+        super().__init__()
+        self.stride = math.ceil(task.longest_episode / TIMESTEP_ROWS)
+        self.table = nn.Embedding(math.ceil(task.longest_episode / self.stride), width)
+        nn.init.normal_(self.table.weight, std=0.02)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, tokens: Tensor, steps: Tensor) -> Tensor:
+        rows = steps / self.stride if self.stride > 1 else steps
+        rows = rows.clamp(0, self.table.num_embeddings - 1).long()
+        return self.norm(tokens + self.table(rows).to(tokens.dtype))

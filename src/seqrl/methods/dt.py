@@ -1,0 +1,15 @@
+"""The Decision Transformer (Chen et al., 2021)."""
+
+from seqrl.methods.settings import BackboneName, ReturnConditioned
+
+
+class DT(ReturnConditioned):
+    """Spends a token of every step on the return."""
+
+    name = "dt"
+    own_token = True
+
+    backbone: BackboneName = "attention"
+    """What mixes the steps over time. All but full attention act at a constant cost."""
+    action_tokens: bool = True
+    """Show the model its earlier actions."""

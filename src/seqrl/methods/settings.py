@@ -1,0 +1,195 @@
+"""The settings that SlimDT, the Decision Transformer and behaviour cloning share."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, FiniteFloat, PositiveInt, model_validator
+from torch import nn
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.known_tasks import KNOWN_TASKS
+from seqrl.data.task import Task
+from seqrl.errors import SeqrlError
+from seqrl.methods.conditioned import ConditionedModel
+from seqrl.methods.conditions import Condition, Return, RewardAhead
+from seqrl.methods.contract import Method, Model
+from seqrl.methods.recipe import recipe
+from seqrl.nn.backbones import MIXERS, Backbone, Shape, Stack
+from seqrl.nn.baseline import Baseline
+
+BackboneName = Literal["attention", "local-attention", "convolution", "state-space"]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+NonNegative = Annotated[FiniteFloat, Field(ge=0)]
+
+# Table 4 of the SlimDT paper. Where it is silent, d3rlpy's Decision Transformer.
+PAPER: dict[str, Any] = {
+    "backbone": "attention",
+    "width": 128,
+    "layers": 3,
+    "heads": 1,
+    "context": 20,
+    "expansion": 4,
+    "activation": "relu",
+    "norm_eps": 0.003,
+    "action_tokens": True,
+    "timestep_embedding": True,
+    "head": "tanh",
+    "dropout": 0.1,
+    "input_noise": 0.0,
+    "batch_size": 128,
+    "muon": False,
+    "learning_rate": 1e-4,
+    "weight_decay": 1e-4,
+    "warmup": 0.1,
+    "anneal": False,
+    "max_gradient_norm": 0.25,
+    "updates": 100_000,
+}
+
+
+class Conditioned(Method):
+    """A field that is None is chosen from the data."""
+
+    own_token: ClassVar[bool] = False
+
+    backbone: BackboneName = "local-attention"
+    """What mixes the steps over time. All but full attention act at a constant cost."""
+    width: PositiveInt | None = None
+    """Size of each token."""
+    layers: PositiveInt = 2
+    """Blocks in the backbone."""
+    heads: PositiveInt = 1
+    """Attention heads. They must divide the width."""
+    context: PositiveInt | None = None
+    """Steps in a training window."""
+    span: Annotated[int, Field(ge=2)] = 2
+    """Steps that one layer of local attention or convolution sees, the current one included."""
+    expansion: PositiveInt = 2
+    """Width of each block's hidden layer, as a multiple of the width."""
+    activation: Literal["relu", "gelu"] = "relu"
+    """Of that hidden layer."""
+    norm_eps: Positive = 1e-5
+    """Epsilon of the backbone's layer norms."""
+    action_tokens: bool = False
+    """Show the model its earlier actions."""
+    timestep_embedding: bool = False
+    """Show the model how far into the episode it is."""
+    frames: PositiveInt = 2
+    """Consecutive images that the image encoder sees at once."""
+    head: Literal["linear", "tanh", "gaussian"] = "linear"
+    """How continuous actions are fitted."""
+    dropout: Share | None = None
+    """Dropout rate on embeddings, attention and residual branches."""
+    input_noise: NonNegative | None = None
+    """Noise added to observations in training, in standard deviations."""
+    batch_size: PositiveInt | None = None
+    """Windows in an update."""
+    muon: bool = True
+    """Train the backbone's matrices with Muon. All else, or everything, trains with AdamW."""
+    learning_rate: Positive | None = None
+    """At its peak."""
+    weight_decay: NonNegative | None = None
+    """Decoupled, on matrices only."""
+    warmup: Share = 0.02
+    """Share of the budget over which the learning rate rises."""
+    anneal: bool = True
+    """Lower the learning rate to zero over the rest of the budget."""
+    max_gradient_norm: Positive | None = None
+    """Clip gradients to this norm. None leaves them as they are."""
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.width and self.width % self.heads:
+            raise SeqrlError(f"heads ({self.heads}) must divide width ({self.width}).")
+        return self
+
+    @classmethod
+    def paper(cls, task: str | None = None) -> Self:
+        if task is not None and task not in KNOWN_TASKS:
+            raise SeqrlError(f"The paper has no task '{task}'. Choose from {', '.join(KNOWN_TASKS)}.")
+        return cls(**PAPER)
+
+    @property
+    def tokens_per_step(self) -> int:
+        return 1 + self.own_token + self.action_tokens
+
+    def fitted_to(self, data: Dataset) -> Self:
+        return self.replace(**recipe(self, data))
+
+    def chosen(self, field: str) -> Any:
+        """A field that `fitted_to` has filled in."""
+        if (value := getattr(self, field)) is None:
+            raise SeqrlError(f"{field} is not set. Call fitted_to(data) before build(task).")
+        return value
+
+    def build(self, task: Task) -> Model:
+        return ConditionedModel(self, task)
+
+    def build_backbone(self) -> Backbone:
+        """Override this to bring a backbone of your own."""
+        shape = Shape(
+            width=self.chosen("width"),
+            layers=self.layers,
+            heads=self.heads,
+            span=self.span * self.tokens_per_step,
+            tokens_per_step=self.tokens_per_step,
+            expansion=self.expansion,
+            activation=self.activation,
+            dropout=self.chosen("dropout"),
+            norm_eps=self.norm_eps,
+        )
+        return Stack(shape, MIXERS[self.backbone])
+
+    def build_condition(self, task: Task, feature_size: int) -> Condition:
+        return Condition()
+
+    def build_injector(self, place: str, state_size: int, condition_size: int) -> nn.Module | None:
+        """The injector "before" or "after" the backbone. Override this to bring your own."""
+        return None
+
+
+class ReturnConditioned(Conditioned):
+    return_encoding: Literal["rate", "total"] = "rate"
+    """Show the return still to come as it is, or divided by the steps that are left."""
+    discount: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """γ in R = r + γ R'. Targets stay undiscounted totals."""
+    baseline: bool | None = None
+    """Take off the part of the return that the observation predicts, such as mild weather."""
+    favour: Annotated[float, Field(ge=0, le=50)] | None = None
+    """Draw the best of the data exp(favour) times as often as the worst."""
+    lookahead: PositiveInt = 32
+    """In a task that never ends, the steps over which rewards are averaged."""
+    target_return: FiniteFloat | None = None
+    """The policy's default target, instead of the best return in the data."""
+
+    @classmethod
+    def paper(cls, task: str | None = None) -> Self:
+        return super().paper(task).replace(
+            return_encoding="total",
+            baseline=False,
+            favour=0.0,
+            target_return=KNOWN_TASKS[task].paper_target if task else None,
+        )
+
+    def fitted_to(self, data: Dataset) -> Self:
+        if data.rewards is None:
+            raise SeqrlError(
+                f"{self.name} learns from rewards, and this data has none. Add them, or use a "
+                "method that needs none: bc."
+            )
+        if data.continuing and (self.target_return is not None or self.discount < 1):
+            raise SeqrlError(
+                "A task that never ends has no total return. Leave out target_return and "
+                "discount; lookahead sets how far ahead rewards count."
+            )
+        return super().fitted_to(data)
+
+    def default_target(self, task: Task) -> float | None:
+        return self.target_return
+
+    def build_condition(self, task: Task, feature_size: int) -> Condition:
+        favour, timed = self.chosen("favour"), not task.continuing
+        baseline = Baseline(feature_size + timed) if self.baseline and feature_size else None
+        if task.continuing:
+            return RewardAhead(self.lookahead, baseline, favour)
+        return Return(task, self.return_encoding, self.discount, baseline, favour)

@@ -1,0 +1,52 @@
+"""What a step's circumstances alone predict of its return: the luck in it."""
+
+import torch
+from torch import Tensor, nn
+
+FEATURES = 128
+FOLDS = 5
+PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
+
+
+class Baseline(nn.Module):
+    """Ridge regression on the inputs and on fixed random ReLU features of them."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        generator = torch.Generator().manual_seed(0)
+        self.directions = nn.Buffer(torch.randn(size, FEATURES, generator=generator) / size**0.5)
+        self.thresholds = nn.Buffer(torch.randn(FEATURES, generator=generator))
+        self.weights = nn.Buffer(torch.zeros(size + FEATURES, 1))
+        self.intercept = nn.Buffer(torch.zeros(1))
+
+    def expand(self, x: Tensor) -> Tensor:
+        return torch.cat([x, (x @ self.directions + self.thresholds).relu()], dim=-1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.expand(x) @ self.weights + self.intercept
+
+    def fit(self, x: Tensor, y: Tensor, groups: Tensor) -> float:
+        """Fit y [N, 1], and return the share of its variance explained on held-out `groups` [N].
+
+        Steps of one episode share their return, so the penalty is chosen on whole groups.
+        """
+        features, y = self.expand(x).double(), y.double()
+        centre, mean = features.mean(0), y.mean(0)
+        features, y = features - centre, y - mean
+        folds = [(features[groups % FOLDS == i], y[groups % FOLDS == i]) for i in range(FOLDS)]
+        grams, moments = [f.T @ f for f, _ in folds], [f.T @ t for f, t in folds]
+        gram, moment = torch.stack(grams).sum(0), torch.stack(moments).sum(0)
+        ridge = len(y) * torch.eye(len(gram), device=x.device)
+
+        def held_out_error(penalty: float) -> float:
+            return sum(
+                float((f @ torch.linalg.solve(gram - g + penalty * ridge, moment - m) - t).square().sum())
+                for (f, t), g, m in zip(folds, grams, moments, strict=True)
+            )
+
+        error, penalty = min((held_out_error(penalty), penalty) for penalty in PENALTIES)
+        weights = torch.linalg.solve(gram + penalty * ridge, moment)
+        self.weights.copy_(weights)
+        self.intercept.copy_(mean - centre @ weights)
+        total = float(y.square().sum())
+        return 1 - error / total if total else 0.0

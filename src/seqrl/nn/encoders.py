@@ -1,0 +1,78 @@
+"""From raw observations and actions to features of unit scale."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+IMAGE_FEATURES = 128
+
+
+def constant(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
+    """A buffer that follows the model between devices, and is rebuilt rather than saved."""
+    return nn.Buffer(torch.tensor(np.asarray(values), dtype=dtype), persistent=False)
+
+
+class VectorEncoder(nn.Module):
+    """Continuous elements become (x − centre) / spread, then categories become one-hot.
+
+    An element with no spread reads as 0 whatever its value: nothing was learned about its changes.
+    """
+
+    def __init__(
+        self, categories: Sequence[int], first: Sequence[float], centre: Any, spread: Any
+    ) -> None:
+        super().__init__()
+        counts = np.array(categories, dtype=int)
+        continuous = np.flatnonzero(counts == 0)
+        spread = np.asarray(spread)[continuous]
+        self.continuous_size, self.size = len(continuous), len(continuous) + int(counts.sum())
+        self.continuous = constant(continuous, torch.long)
+        self.centre = constant(np.asarray(centre)[continuous])
+        self.scale = constant(np.divide(1, spread, np.zeros_like(spread), where=spread > 0))
+        # For each one-hot feature: the element that it watches, and the value that lights it.
+        self.watched = constant(np.repeat(np.arange(len(counts)), counts), torch.long)
+        self.values = constant([first[i] + j for i, n in enumerate(counts) for j in range(n)])
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.size == self.continuous_size:
+            return (x - self.centre) * self.scale
+        one_hot = (x.index_select(-1, self.watched) == self.values).float()
+        if not self.continuous_size:
+            return one_hot
+        scaled = (x.index_select(-1, self.continuous) - self.centre) * self.scale
+        return torch.cat([scaled, one_hot], dim=-1)
+
+
+class ImageEncoder(nn.Module):
+    """Strided convolutions over a stack of uint8 frames, until the map is at most 6 pixels wide."""
+
+    def __init__(self, shape: Sequence[int], frames: int) -> None:
+        super().__init__()
+        self.rank = len(shape)
+        self.channels_first = self.rank == 3 and shape[0] < min(shape[1:])
+        height, width, channels = (*shape[1:], shape[0]) if self.channels_first else (*shape, 1)[:3]
+        channels *= frames
+        layers: list[nn.Module] = []
+        while max(height, width) > 6:
+            # A large image starts with patches, which cost a quarter of overlapping windows.
+            kernel, stride, padding = (4, 4, 1) if min(height, width) >= 64 else (3, 2, 1)
+            filters = 64 if layers else 32
+            layers += [nn.Conv2d(channels, filters, kernel, stride, padding), nn.ReLU()]
+            height, width = ((x + 2 * padding - kernel) // stride + 1 for x in (height, width))
+            channels = filters
+        project = nn.Linear(channels * height * width, IMAGE_FEATURES)
+        self.layers = nn.Sequential(*layers, nn.Flatten(), project, nn.LayerNorm(IMAGE_FEATURES))
+        for layer in self.layers:
+            if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+                nn.init.zeros_(layer.bias)  # else a few bright pixels are lost among the biases
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """[B, K, frames, *image] to [B, K, IMAGE_FEATURES]."""
+        pixels = frames.flatten(0, 1)
+        if self.rank == 3:
+            pixels = (pixels if self.channels_first else pixels.movedim(-1, 2)).flatten(1, 2)
+        features = self.layers(pixels.float() * (1 / 255))
+        return features.float().unflatten(0, frames.shape[:2])

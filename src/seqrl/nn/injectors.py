@@ -1,0 +1,86 @@
+"""SlimDT's ways to merge a condition into the state, without spending a token on it.
+
+An injector maps states [B, K, size], conditions [B, K, C] and the mask [B, K] to [B, K, D]. Its
+`pointwise` says whether step t's output depends on step t alone, which exact streaming needs.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from seqrl.nn.attention import attend, mask_bias
+from seqrl.nn.dropout import Dropout
+
+
+class Concatenation(nn.Module):
+    """E([E_R(R); s]), equation 10. A `projection` of 0 joins the condition as it is."""
+
+    pointwise = True
+
+    def __init__(self, state_size: int, condition_size: int, width: int, projection: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(condition_size, projection) if projection else nn.Identity()
+        self.merge = nn.Linear((projection or condition_size) + state_size, width)
+
+    def forward(self, states: Tensor, conditions: Tensor, mask: Tensor | None) -> Tensor:
+        return self.merge(torch.cat([self.project(conditions).to(states.dtype), states], dim=-1))
+
+
+class AdaptiveNorm(nn.Module):
+    """g ⊙ LN(E_s(s)) + b, with g and b linear in the condition: adaLN, equation 11.
+
+    The paper's two linear maps in a row, E_R and then the modulation, are one linear map here.
+    """
+
+    pointwise = True
+
+    def __init__(self, embed: nn.Module, condition_size: int, width: int) -> None:
+        super().__init__()
+        self.embed = embed
+        self.norm = nn.LayerNorm(width, elementwise_affine=False)
+        self.gain = nn.Linear(condition_size, width)
+        self.shift = nn.Linear(condition_size, width)
+        for layer, start in ((self.gain, 1.0), (self.shift, 0.0)):
+            nn.init.normal_(layer.weight, std=0.1)
+            nn.init.constant_(layer.bias, start)
+
+    def forward(self, states: Tensor, conditions: Tensor, mask: Tensor | None) -> Tensor:
+        return self.gain(conditions) * self.norm(self.embed(states)) + self.shift(conditions)
+
+
+class CrossAttention(nn.Module):
+    """Attention over the window, equations 12 and 13.
+
+    `from_condition` holds the roles, out of q, k and v, that the condition plays. States play the
+    rest.
+    """
+
+    pointwise = False
+
+    def __init__(
+        self,
+        embed: nn.Module,
+        condition_size: int,
+        width: int,
+        *,
+        from_condition: str,
+        heads: int,
+        causal: bool,
+        residual: bool,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.from_condition, self.heads = from_condition, heads
+        self.causal, self.residual = causal, residual
+        self.embed = embed
+        self.embed_condition = nn.Linear(condition_size, width)
+        self.roles = nn.ModuleDict({role: nn.Linear(width, width) for role in "qkv"})
+        self.dropout = Dropout(dropout)
+
+    def forward(self, states: Tensor, conditions: Tensor, mask: Tensor) -> Tensor:
+        states, conditions = self.embed(states), self.embed_condition(conditions)
+        q, k, v = (
+            project(conditions if role in self.from_condition else states)
+            for role, project in self.roles.items()
+        )
+        mixed = attend(q, k, v, mask_bias(mask, slice(None), self.causal), self.heads, self.dropout)
+        return states + mixed if self.residual else mixed

@@ -1,0 +1,74 @@
+"""Optimisers that never wait for the host: learning rates are tensors, set from outside."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seqrl.nn.precision import fast_dtype
+
+
+def adamw(parameters: Iterable[nn.Parameter], rate: float, decay: float) -> torch.optim.Optimizer:
+    """Only matrices decay: biases, norms and a state-space model's time scales are left alone."""
+    parameters = list(parameters)
+    device = parameters[0].device
+    groups = [
+        {"params": chosen, "weight_decay": decay * matrices, "lr": torch.tensor(rate, device=device)}
+        for matrices in (True, False)
+        if (chosen := [p for p in parameters if (p.dim() == 2) == matrices])
+    ]
+    return torch.optim.AdamW(groups, fused=True, capturable=device.type == "cuda")
+
+
+def warm_up(share: float, anneal: bool, spent: float) -> float:
+    """A factor on the learning rate that rises over a `share` of the budget, then holds or falls."""
+    if spent < share:
+        return spent / share
+    return (1 - spent) / (1 - share) if anneal else 1.0
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum whose singular values are pushed to 1 (Jordan et al., 2024), for hidden matrices.
+
+    Unlike torch.optim.Muon, it handles matrices of one shape in one batch, which at our sizes is
+    several times faster. Updates are scaled to AdamW's size, so both take the same learning rate.
+    """
+
+    def __init__(self, matrices: Iterable[nn.Parameter], rate: float, decay: float) -> None:
+        by_shape: dict[tuple[int, ...], list[nn.Parameter]] = {}
+        for matrix in matrices:
+            by_shape.setdefault(tuple(sorted(matrix.shape)), []).append(matrix)
+        groups = [
+            {"params": same, "lr": torch.tensor(rate, device=same[0].device)}
+            for same in by_shape.values()
+        ]
+        super().__init__(groups, {"weight_decay": decay, "momentum": 0.95})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            matrices, rate = group["params"], group["lr"]
+            gradients = torch.stack([_wide(matrix.grad) for matrix in matrices])
+            state = self.state[matrices[0]]
+            if not state:
+                state["momentum"] = torch.zeros_like(gradients)
+            momentum = state["momentum"].lerp_(gradients, 1 - group["momentum"])
+            updates = _orthogonalise(gradients.lerp_(momentum, group["momentum"])).float()
+            updates *= 0.2 * updates.shape[-1] ** 0.5 * rate
+            kept = 1 - rate * group["weight_decay"]
+            for matrix, update in zip(matrices, updates, strict=True):
+                _wide(matrix).mul_(kept).sub_(update)
+
+
+def _wide(matrix: Tensor) -> Tensor:
+    return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
+
+
+def _orthogonalise(x: Tensor) -> Tensor:
+    """Five Newton-Schulz steps on a batch of wide matrices."""
+    x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(fast_dtype(x.device))
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x

@@ -1,0 +1,103 @@
+"""The policy folder: config.json, model.safetensors, and a cached acting graph."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from seqrl.data.task import Task
+from seqrl.errors import SeqrlError
+from seqrl.files import read_own_json, write_atomically
+from seqrl.records import Record
+from seqrl.version import __version__
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, GRAPHS = "config.json", "model.safetensors", "actor-" + "[0-9a-f]" * 16 + ".onnx"
+
+
+class PolicyConfig(Record):
+    library: Literal["seqrl"] = "seqrl"
+    format_version: int = FORMAT_VERSION
+    method: str
+    settings: dict[str, Any]
+    provenance: dict[str, Any]
+    """The data, environment, budget, seed and versions behind the weights."""
+    weights_sha256: str
+    tasks: tuple[Task, ...] = Field(min_length=1)
+
+
+def read_policy(folder: Path) -> tuple[PolicyConfig, bytes]:
+    for name in (CONFIG, WEIGHTS):
+        if not (folder / name).is_file():
+            unfinished = (folder / "run.json").exists()
+            raise SeqrlError(
+                f"There is no policy in {folder}: it has no {name}. "
+                + ("Finish its run with --resume." if unfinished else "Name a folder that training wrote.")
+            )
+    content = read_own_json(folder / CONFIG)
+    if content is None:
+        raise SeqrlError(
+            f"{folder / CONFIG} is damaged or is not seqrl's. Restore it from a copy. For a "
+            "transformers model, use `seqrl import`."
+        )
+    if content.get("format_version") != FORMAT_VERSION:
+        raise SeqrlError(
+            f"{folder} has format version {content.get('format_version')}, and seqrl {__version__} "
+            f"reads version {FORMAT_VERSION}. Upgrade seqrl."
+        )
+    try:
+        config = PolicyConfig(**content)
+    except SeqrlError as error:
+        raise SeqrlError(f"{folder / CONFIG} is damaged: {error}. Restore it from a copy.") from None
+    weights = (folder / WEIGHTS).read_bytes()
+    if hashlib.sha256(weights).hexdigest() != config.weights_sha256:
+        raise SeqrlError(
+            f"{folder / WEIGHTS} is damaged, or belongs to another policy. Restore it from a copy."
+        )
+    return config, weights
+
+
+def write_policy(folder: Path, config: PolicyConfig, weights: bytes) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    text = config.model_dump_json(indent=2).encode()
+    write_atomically({folder / WEIGHTS: weights, folder / CONFIG: text})
+
+
+def check_replaceable(folder: Path) -> None:
+    """Even when asked to overwrite, we replace only our own files."""
+    if (folder / CONFIG).exists() and read_own_json(folder / CONFIG) is None:
+        foreign = CONFIG
+    elif (folder / WEIGHTS).exists() and not any(
+        read_own_json(folder / name) for name in (CONFIG, "run.json")
+    ):
+        foreign = WEIGHTS
+    else:
+        return
+    raise SeqrlError(
+        f"{folder / foreign} is damaged or is not seqrl's. Move it, or choose another folder."
+    )
+
+
+def read_graph(folder: Path, config: PolicyConfig) -> bytes | None:
+    for path in folder.glob(GRAPHS):
+        with suppress(OSError):
+            if path.name == _graph_name(config, graph := path.read_bytes()):
+                return graph
+    return None
+
+
+def cache_graph(folder: Path, config: PolicyConfig, graph: bytes) -> None:
+    """Only a cache, so a folder that is read-only or full goes without."""
+    with suppress(OSError):
+        path = folder / _graph_name(config, graph)
+        write_atomically({path: graph})
+        for stale in set(folder.glob(GRAPHS)) - {path}:
+            stale.unlink()
+
+
+def _graph_name(config: PolicyConfig, graph: bytes) -> str:
+    """Changes with the weights, the config and the library, and if the graph is damaged."""
+    key = (__version__ + config.model_dump_json()).encode()
+    return f"actor-{hashlib.sha256(key + graph).hexdigest()[:16]}.onnx"

@@ -1,0 +1,26 @@
+"""How long a run lasts."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from seqrl.errors import SeqrlError
+from seqrl.records import Record
+
+
+class Budget(Record):
+    steps: PositiveInt | None = None
+    seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.steps and self.seconds:
+            raise SeqrlError("Both steps and seconds are given. Choose one budget.")
+        return self
+
+    def spent(self, steps: float, seconds: float) -> float:
+        """The share that is used up. Every run makes at least one update."""
+        if self.steps:
+            return steps / self.steps
+        assert self.seconds
+        return seconds / self.seconds if steps >= 1 else 0.5 * steps

@@ -1,0 +1,62 @@
+"""All that a run needs to go on as if it had never stopped, in one safetensors file."""
+
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from seqrl.errors import SeqrlError
+from seqrl.files import write_atomically
+from seqrl.training.loop import Trainer
+
+
+def save_checkpoint(trainer: Trainer, path: Path) -> None:
+    tensors = _model_tensors(trainer) | {
+        "steps": torch.tensor(trainer.steps),
+        "seconds": torch.tensor(trainer.seconds, dtype=torch.float64),
+        "random/cpu": torch.get_rng_state(),
+    }
+    if trainer.device.type == "cuda":
+        tensors["random/cuda"] = torch.cuda.get_rng_state(trainer.device)
+    for prefix, optimizer in _optimizers(trainer).items():
+        for index, state in optimizer.state_dict()["state"].items():
+            tensors |= {f"{prefix}{index}/{name}": value for name, value in state.items()}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_atomically({path: safetensors.torch.save(tensors)})
+
+
+@torch.no_grad()
+def load_checkpoint(trainer: Trainer, path: Path) -> None:
+    try:
+        tensors = safetensors.torch.load(path.read_bytes())
+        for name, tensor in _model_tensors(trainer).items():
+            tensor.copy_(tensors[name])
+        for prefix, optimizer in _optimizers(trainer).items():
+            state: dict[int, dict[str, Tensor]] = {}
+            for key in (key for key in tensors if key.startswith(prefix)):
+                index, name = key.removeprefix(prefix).split("/")
+                state.setdefault(int(index), {})[name] = tensors[key].clone()
+            # Loading replaces the groups, and the trainer sets learning rates in the old ones.
+            groups = optimizer.param_groups
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+            optimizer.param_groups = groups
+        trainer.steps, trainer.seconds = int(tensors["steps"]), float(tensors["seconds"])
+        torch.set_rng_state(tensors["random/cpu"].clone())
+    except (SafetensorError, KeyError, RuntimeError, ValueError) as error:
+        raise SeqrlError(
+            f"{path} is damaged ({error}). Delete it to resume from the start."
+        ) from None
+    if trainer.device.type == "cuda" and "random/cuda" in tensors:
+        torch.cuda.set_rng_state(tensors["random/cuda"].clone(), trainer.device)
+
+
+def _model_tensors(trainer: Trainer) -> dict[str, Tensor]:
+    named = (*trainer.model.named_parameters(), *trainer.model.named_buffers())
+    return {f"model/{name}": tensor for name, tensor in named}
+
+
+def _optimizers(trainer: Trainer) -> dict[str, torch.optim.Optimizer]:
+    optimizers = (optimizer for phase in trainer.phases for optimizer in phase.optimizers)
+    return {f"optimizer/{i}/": optimizer for i, optimizer in enumerate(optimizers)}

@@ -1,0 +1,91 @@
+"""The one training loop."""
+
+import math
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from seqrl.errors import SeqrlError
+from seqrl.methods.contract import Model
+from seqrl.nn.precision import fast_dtype
+from seqrl.training.budget import Budget
+from seqrl.training.hardware import Replayed
+
+REPORT_EVERY = 50  # updates; the only moments at which the host waits for a GPU
+
+Metrics = dict[str, float]
+
+
+class Trainer:
+    """Updates a prepared model, whatever its method."""
+
+    def __init__(self, model: Model, device: torch.device, float32: bool = False) -> None:
+        self.model, self.device, self.phases = model.train(), device, model.phases()
+        self.dtype = torch.float32 if float32 else fast_dtype(device)
+        self.steps, self.seconds = 0, 0.0
+        self._rates = [
+            (phase.schedule, group, float(group["lr"]))
+            for phase in self.phases
+            for optimizer in phase.optimizers
+            for group in optimizer.param_groups
+        ]
+        self._sums: dict[str, Tensor] = {}
+        replay = device.type == "cuda" and model.capturable
+        self._update = Replayed(self._run_phases) if replay else self._run_phases
+
+    def run(self, budget: Budget, report: Callable[[float, Metrics], None]) -> None:
+        """Train until the budget is spent, reporting the share spent and the recent metrics."""
+        began, reported_at, reported = time.perf_counter() - self.seconds, self.seconds, self.steps
+        while budget.spent(self.steps, self.seconds) < 1:
+            # The middle of the update, so that neither the first nor the last has a rate of zero.
+            self.update(budget.spent(self.steps + 0.5, self.seconds))
+            self.seconds = time.perf_counter() - began
+            spent = budget.spent(self.steps, self.seconds)
+            if self.steps % REPORT_EVERY == 0 or self.seconds > reported_at + 1 or spent >= 1:
+                report(min(spent, 1), self._metrics(self.steps - reported))
+                reported_at, reported = self.seconds, self.steps
+
+    def update(self, spent: float) -> None:
+        for schedule, group, peak in self._rates:
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(peak * schedule(spent))
+            else:
+                group["lr"] = peak * schedule(spent)
+        self._update()
+        self.steps += 1
+
+    def _run_phases(self) -> None:
+        batch = self.model.sample()
+        for index, phase in enumerate(self.phases):
+            mixed = self.dtype != torch.float32
+            with torch.autocast(self.device.type, self.dtype, enabled=mixed, cache_enabled=False):
+                loss, metrics = phase.loss(batch)
+            parameters = [p for o in phase.optimizers for g in o.param_groups for p in g["params"]]
+            for parameter in parameters:
+                parameter.grad = None
+            loss.backward()
+            if phase.max_gradient_norm:
+                torch.nn.utils.clip_grad_norm_(parameters, phase.max_gradient_norm, foreach=True)
+            for optimizer in phase.optimizers:
+                optimizer.step()
+            with torch.no_grad():
+                phase.after_step()
+                for name, value in {f"loss_{index}" if index else "loss": loss, **metrics}.items():
+                    if name not in self._sums:
+                        self._sums[name] = torch.zeros((), device=self.device)
+                    self._sums[name] += value
+
+    def _metrics(self, count: int) -> Metrics:
+        """Means over the last `count` updates. Nothing is reported or saved past a divergence."""
+        means = {name: float(total) / count for name, total in self._sums.items()}
+        for total in self._sums.values():
+            total.zero_()
+        size = torch.nn.utils.get_total_norm(self.model.parameters(), foreach=True).item()
+        if not all(map(math.isfinite, (size, *means.values()))):
+            raise SeqrlError(
+                f"Training diverged: the loss stopped being finite by step {self.steps}, so no "
+                "policy was saved. Lower learning_rate, or set max_gradient_norm."
+            )
+        return means
