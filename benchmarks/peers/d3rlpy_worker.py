@@ -1,6 +1,6 @@
 """d3rlpy's side of the benchmarks. It runs in d3rlpy's own environment and prints one JSON line.
 
-    d3rlpy_worker.py JOB '{"argument": value}'
+d3rlpy_worker.py JOB '{"argument": value}'
 """
 
 import json

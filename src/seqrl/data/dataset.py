@@ -179,7 +179,9 @@ class Dataset:
                         )
         if self.rewards is not None:
             self._check_finite(self.rewards, "rewards")
-        for _, array in walk(self.final_observations if self.final_observations is not None else ()):
+        for _, array in walk(
+            self.final_observations if self.final_observations is not None else ()
+        ):
             if len(array) != self.episodes:
                 raise SeqrlError(
                     f"final_observations has {len(array)} rows for {self.episodes} episodes. "

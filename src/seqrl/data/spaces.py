@@ -155,7 +155,9 @@ class Space(Record):
         names: list[str] = []
         for leaf, _ in self.packed:
             stem = ".".join(map(str, (role, *leaf.path)))
-            names += leaf.names or ([f"{stem}_{i}" for i in range(leaf.size)] if leaf.shape else [stem])
+            names += leaf.names or (
+                [f"{stem}_{i}" for i in range(leaf.size)] if leaf.shape else [stem]
+            )
         return names
 
     def split(self, tree: Tree, role: str) -> list[Any]:
@@ -175,7 +177,9 @@ class Space(Record):
         """The inverse of `split`."""
         return nest({leaf.path: part for leaf, part in zip(self.leaves, parts, strict=True)})
 
-    def pack(self, value: Tree, vector: np.ndarray, images: Sequence[np.ndarray], role: str) -> None:
+    def pack(
+        self, value: Tree, vector: np.ndarray, images: Sequence[np.ndarray], role: str
+    ) -> None:
         """Check one value that a user passed, and copy it into `vector` [size] and `images`."""
         parts = self._columns(value, role) if self.named else self.split(value, role)
         start, image = 0, iter(images)

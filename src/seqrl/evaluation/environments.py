@@ -16,7 +16,15 @@ from seqrl.errors import SeqrlError, missing_extra
 
 EnvSource = str | Callable[[], gymnasium.Env]
 
-ROBOTICS = ("Adroit", "PointMaze", "AntMaze", "Fetch", "FrankaKitchen", "HandManipulate", "HandReach")
+ROBOTICS = (
+    "Adroit",
+    "PointMaze",
+    "AntMaze",
+    "Fetch",
+    "FrankaKitchen",
+    "HandManipulate",
+    "HandReach",
+)
 
 
 @dataclass(frozen=True)
@@ -112,13 +120,13 @@ def _categories_fit(ours: Space, theirs: Space, role: str) -> bool:
     for leaf in ours.leaves:
         bounds = zip(leaf.low, leaf.high, strict=True)
         values += [(leaf.labels or pair) if leaf.categorical else None for pair in bounds]
-    for own, count, low, high in zip(values, theirs.categories, theirs.low, theirs.high, strict=True):
+    for own, count, low, high in zip(
+        values, theirs.categories, theirs.low, theirs.high, strict=True
+    ):
         if own is None:
             if count and role == "actions":
                 return False
-        elif not all(not isinstance(value, str) and low <= value <= high for value in own):
-            return False
-        elif not count and role == "observations":
+        elif not all(not isinstance(value, str) and low <= value <= high for value in own) or (not count and role == "observations"):
             return False
     return True
 
@@ -128,7 +136,9 @@ def _with_bounds(ours: Space, theirs: Space) -> Space:
         return ours
     return Space(
         leaves=[
-            a.replace(low=b.low, high=b.high) if a.categorical == b.categorical and not a.labels else a
+            a.replace(low=b.low, high=b.high)
+            if a.categorical == b.categorical and not a.labels
+            else a
             for a, b in zip(ours.leaves, theirs.leaves, strict=True)
         ]
     )

@@ -59,7 +59,9 @@ class Rollouts:
         waiting = iter(episodes)
         rounds = -(-len(episodes) // SLOTS)
         with ExitStack() as stack:
-            envs = [stack.enter_context(self.make_env()) for _ in range(-(-len(episodes) // rounds))]
+            envs = [
+                stack.enter_context(self.make_env()) for _ in range(-(-len(episodes) // rounds))
+            ]
             if len({id(env.unwrapped) for env in envs}) < len(envs):
                 envs = envs[:1]  # the factory hands out one environment, so take turns on it
             stepper = self.make_stepper(len(envs))

@@ -1,7 +1,7 @@
 """Scoring a policy in an environment."""
 
-from importlib.metadata import PackageNotFoundError, version
 from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import loky

@@ -106,7 +106,11 @@ class ConditionedModel(Model):
     ) -> list[Tensor]:
         seen = [encoder(frames) for encoder, frames in zip(self.see, images, strict=True)]
         states = torch.cat([vectors, *seen], dim=-1) if seen else vectors
-        return [states, self.head.encode(actions) if self.embed_action else states[..., :0], conditions]
+        return [
+            states,
+            self.head.encode(actions) if self.embed_action else states[..., :0],
+            conditions,
+        ]
 
     # Training
 
@@ -182,7 +186,9 @@ class ConditionedModel(Model):
     def initial_state(self, batch: int) -> Tensors:
         state = {"step": torch.zeros(batch, 1)} | self.condition.initial_state(batch)
         for i, leaf in enumerate(self.task.observation_space.images if self.frames > 1 else []):
-            state[f"frames_{i}"] = torch.zeros(batch, self.frames - 1, *leaf.shape, dtype=torch.uint8)
+            state[f"frames_{i}"] = torch.zeros(
+                batch, self.frames - 1, *leaf.shape, dtype=torch.uint8
+            )
         if self.streams:
             state |= {f"memory_{i}": x for i, x in enumerate(self.backbone.empty_memory(batch))}
         elif self.context > 1:
@@ -205,7 +211,9 @@ class ConditionedModel(Model):
 
         if self.streams:
             names = [name for name in state if name.startswith("memory_")]
-            hidden, memory = self(parts, state["step"], [state[name] for name in names], acting=True)
+            hidden, memory = self(
+                parts, state["step"], [state[name] for name in names], acting=True
+            )
             new |= dict(zip(names, memory, strict=True))
         else:
             if self.context > 1:

@@ -117,13 +117,17 @@ class Return(Graded):
             self.remove_luck(
                 values,
                 lambda rows: np.searchsorted(data.ends, rows, side="right"),
-                lambda rows: self._circumstances(features(rows), torch.from_numpy(steps_left[rows, None])),
+                lambda rows: self._circumstances(
+                    features(rows), torch.from_numpy(steps_left[rows, None])
+                ),
             )
             merits = values[data.starts]
         openings = values[data.starts[reliable]]
         low, high = np.quantile(values[rows], [0.01, 0.99])
         low, high = min(low, openings.min()), max(high, openings.max())
-        self.ambition.fill_(openings.max() if self.baseline is None else np.quantile(values[rows], 0.95))
+        self.ambition.fill_(
+            openings.max() if self.baseline is None else np.quantile(values[rows], 0.95)
+        )
         weights = None
         if self.favour:
             among = merits[np.searchsorted(data.ends, rows, side="right")]

@@ -106,7 +106,9 @@ class Conditioned(Method):
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         if task is not None and task not in KNOWN_TASKS:
-            raise SeqrlError(f"The paper has no task '{task}'. Choose from {', '.join(KNOWN_TASKS)}.")
+            raise SeqrlError(
+                f"The paper has no task '{task}'. Choose from {', '.join(KNOWN_TASKS)}."
+            )
         return cls(**PAPER)
 
     @property
@@ -164,11 +166,15 @@ class ReturnConditioned(Conditioned):
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
-        return super().paper(task).replace(
-            return_encoding="total",
-            baseline=False,
-            favour=0.0,
-            target_return=KNOWN_TASKS[task].paper_target if task else None,
+        return (
+            super()
+            .paper(task)
+            .replace(
+                return_encoding="total",
+                baseline=False,
+                favour=0.0,
+                target_return=KNOWN_TASKS[task].paper_target if task else None,
+            )
         )
 
     def fitted_to(self, data: Dataset) -> Self:

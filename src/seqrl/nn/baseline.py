@@ -40,7 +40,11 @@ class Baseline(nn.Module):
 
         def held_out_error(penalty: float) -> float:
             return sum(
-                float((f @ torch.linalg.solve(gram - g + penalty * ridge, moment - m) - t).square().sum())
+                float(
+                    (f @ torch.linalg.solve(gram - g + penalty * ridge, moment - m) - t)
+                    .square()
+                    .sum()
+                )
                 for (f, t), g, m in zip(folds, grams, moments, strict=True)
             )
 

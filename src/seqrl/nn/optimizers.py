@@ -14,7 +14,11 @@ def adamw(parameters: Iterable[nn.Parameter], rate: float, decay: float) -> torc
     parameters = list(parameters)
     device = parameters[0].device
     groups = [
-        {"params": chosen, "weight_decay": decay * matrices, "lr": torch.tensor(rate, device=device)}
+        {
+            "params": chosen,
+            "weight_decay": decay * matrices,
+            "lr": torch.tensor(rate, device=device),
+        }
         for matrices in (True, False)
         if (chosen := [p for p in parameters if (p.dim() == 2) == matrices])
     ]
@@ -70,5 +74,7 @@ def _orthogonalise(x: Tensor) -> Tensor:
     x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(fast_dtype(x.device))
     for _ in range(5):
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        x = torch.baddbmm(
+            x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
+        )
     return x

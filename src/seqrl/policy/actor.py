@@ -33,7 +33,9 @@ class Request(Record):
         horizon = self.horizon or task.horizon
         target = task.target_return if self.target_return is None else self.target_return
         commands = {
-            "target_return": task.best_return(horizon) if target is None and task.best_returns else target,
+            "target_return": task.best_return(horizon)
+            if target is None and task.best_returns
+            else target,
             "target_reward": self.target_reward or 0.0,
             "horizon": task.deadline(horizon),
             "automatic": target is None and self.target_reward is None,
@@ -82,7 +84,11 @@ class Slot:
         if self._legal is None:
             raise SeqrlError("This policy has no discrete actions, so it takes no legal mask.")
         counts = [count for count in self.chosen.categories if count]
-        flags = np.concatenate([np.ravel(part) for part in legal] or [[]]) if np.iterable(legal) else np.ravel(legal)
+        flags = (
+            np.concatenate([np.ravel(part) for part in legal] or [[]])
+            if np.iterable(legal)
+            else np.ravel(legal)
+        )
         if len(flags) != sum(counts) or not np.isin(flags, (0, 1)).all():
             raise SeqrlError(f"legal is {legal}. Give {sum(counts)} flags, one for each choice.")
         if not np.add.reduceat(flags.astype(int), np.cumsum([0, *counts[:-1]])).all():

@@ -43,11 +43,16 @@ class OnnxStepper:
         # Two bindings take turns, each writing the state that the other reads.
         self._bindings = [self._bind(now, then), self._bind(then, now)]
 
-    def _bind(self, old: dict[str, np.ndarray], new: dict[str, np.ndarray]) -> onnxruntime.IOBinding:
+    def _bind(
+        self, old: dict[str, np.ndarray], new: dict[str, np.ndarray]
+    ) -> onnxruntime.IOBinding:
         binding, share = self._session.io_binding(), onnxruntime.OrtValue.ortvalue_from_numpy
         for name, array in (self.inputs | old).items():
             binding.bind_ortvalue_input(name, share(array))
-        for name, array in {"action": self._action, **{NEXT + k: x for k, x in new.items()}}.items():
+        for name, array in {
+            "action": self._action,
+            **{NEXT + k: x for k, x in new.items()},
+        }.items():
             binding.bind_ortvalue_output(name, share(array))
         return binding
 

@@ -34,7 +34,11 @@ def read_policy(folder: Path) -> tuple[PolicyConfig, bytes]:
             unfinished = (folder / "run.json").exists()
             raise SeqrlError(
                 f"There is no policy in {folder}: it has no {name}. "
-                + ("Finish its run with --resume." if unfinished else "Name a folder that training wrote.")
+                + (
+                    "Finish its run with --resume."
+                    if unfinished
+                    else "Name a folder that training wrote."
+                )
             )
     content = read_own_json(folder / CONFIG)
     if content is None:
@@ -50,7 +54,9 @@ def read_policy(folder: Path) -> tuple[PolicyConfig, bytes]:
     try:
         config = PolicyConfig(**content)
     except SeqrlError as error:
-        raise SeqrlError(f"{folder / CONFIG} is damaged: {error}. Restore it from a copy.") from None
+        raise SeqrlError(
+            f"{folder / CONFIG} is damaged: {error}. Restore it from a copy."
+        ) from None
     weights = (folder / WEIGHTS).read_bytes()
     if hashlib.sha256(weights).hexdigest() != config.weights_sha256:
         raise SeqrlError(

@@ -15,7 +15,12 @@ def progress_bar(shown: bool | None) -> Iterator[Callable[[float, str], None]]:
     """Yield a function of the share done and a status. If `shown` is None, only a terminal gets it."""
     console = Console(stderr=True)
     live = (console.is_terminal or console.is_jupyter) and shown is not False
-    columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+    columns = (
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.description}"),
+        TimeRemainingColumn(),
+    )
     with Progress(*columns, "left", console=console, auto_refresh=False, disable=not live) as bar:
         task, printed = bar.add_task("", total=1), time.perf_counter()
 

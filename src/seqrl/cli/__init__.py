@@ -1,0 +1,76 @@
+"""The `seqrl` command. Modules here import the library only when they run, so help is instant."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+
+from seqrl.cli import demo, evaluate, inspect, train
+from seqrl.errors import SeqrlError
+from seqrl.version import __version__
+
+# Each module has a docstring, `add_arguments(parser, argv)` and `run(args) -> (result, text)`.
+COMMANDS = {
+    "demo": demo,
+    "inspect": inspect,
+    "train": train,
+    "eval": evaluate,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = _parser(argv).parse_args(argv or ["--help"])
+        with _stdout_to_stderr():
+            result, text = COMMANDS[args.command].run(args)
+        print(json.dumps(result) if args.json else text)
+    except SeqrlError as error:
+        return _fail(str(error), 2)
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        remedy = "Check the path, its permissions and the free space, and try again."
+        return _fail(f"{error.strerror or error}{where}. {remedy}", 2)
+    except KeyboardInterrupt:
+        hint = " To go on, repeat the command with --resume." if argv[:1] == ["train"] else ""
+        return _fail(f"Interrupted.{hint}", 130)
+    return 0
+
+
+def _parser(argv: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "seqrl",
+        description="Turn logged episodes into a policy. Start with `seqrl demo`, then: "
+        "`seqrl inspect DATA`, `seqrl train DATA --out RUN`, `seqrl eval RUN --env ID`.",
+        epilog=f"Methods: {train.METHOD_NAMES}. Common flags: --json, --seed; for training --out, "
+        "--method, --steps, --seconds, --env. `seqrl COMMAND --help` explains them all.",
+    )
+    parser.add_argument("--version", action="version", version=f"seqrl {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in COMMANDS.items():
+        about = module.__doc__
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        if name in argv[:1]:
+            module.add_arguments(command, argv[1:])
+        command.add_argument("--json", action="store_true", help="print the result as one object")
+    return parser
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Simulators print, from Python and from C. Only the result belongs on stdout."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"seqrl: {message}", file=sys.stderr)
+    return status

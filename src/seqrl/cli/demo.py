@@ -1,0 +1,19 @@
+"""Record a small task, train on it, and get a low and a high return from one policy."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from seqrl.cli.options import Outcome
+
+
+def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+
+
+def run(args: Namespace) -> Outcome:
+    from seqrl.experiments.demo import ENV, run_demo
+
+    result = run_demo(args.seed, tell=lambda line: print(line, file=sys.stderr))
+    pairs = zip(result["requested"], result["achieved"], strict=True)
+    lines = [f"  asked for {asked:4.0f}, achieved {got:6.1f}" for asked, got in pairs]
+    return result, "\n".join([f"One policy on {ENV}, mean return of 20 episodes:", *lines])

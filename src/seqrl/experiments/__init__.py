@@ -1,0 +1,1 @@
+"""Whatever both trains and evaluates."""

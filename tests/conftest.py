@@ -1,0 +1,58 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from seqrl.cli import main
+
+# Tests run side by side, and at their sizes a second thread only gets in the way.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of third-party files, which are not part of the repository."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("SEQRL_TEST_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("set SEQRL_TEST_DATA to the folder of real datasets")
+    return folder
+
+
+class Cli:
+    """Runs `seqrl` in this process."""
+
+    def __init__(self, capture):
+        self.capture = capture
+
+    def run(self, *words):
+        self.capture.readouterr()
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *self.capture.readouterr()
+
+    def text(self, *words):
+        status, out, err = self.run(*words)
+        assert status == 0, err
+        return out
+
+    def json(self, *words):
+        return json.loads(self.text(*words, "--json"))
+
+    def refusal(self, *words):
+        """The message of a command that must fail as a user's mistake."""
+        status, out, err = self.run(*words)
+        assert (status, out) == (2, "")
+        return err
+
+
+@pytest.fixture
+def cli(capfd):
+    return Cli(capfd)
