@@ -2,18 +2,48 @@
 
 import os
 from pathlib import Path
-
-import h5py
+from typing import Any
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.formats import FORMATS, read_known_format
+from seqrl.data.ids import fetch
+from seqrl.errors import SeqrlError
 
 
-def load_dataset(source: str | os.PathLike[str]) -> Dataset:
-    with h5py.File(source) as file:
-        return Dataset.from_arrays(
-            observations=file["observations"][()],
-            actions=file["actions"][()],
-            rewards=file["rewards"][()],
-            terminations=file["terminals"][()],
-            truncations=file["timeouts"][()],
-        ).replace(source=Path(source).name)
+def load_dataset(source: Any, *, continuing: bool = False, **table_options: Any) -> Dataset:
+    """Read logged episodes from a file, a folder, a dataset id, a glob of tables or a data frame.
+
+    `continuing` says that the task never ends. `table_options` are the fields of
+    `seqrl.data.tables.TableOptions`, and apply to tables only.
+    """
+    table_options = {name: x for name, x in table_options.items() if x is not None}
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    if path is not None:
+        # Only text can be an id, and a file of that name comes first.
+        fetched = fetch(source) if isinstance(source, str) and not path.exists() else None
+        if data := read_known_format(fetched or path, continuing):
+            if table_options:
+                raise SeqrlError(
+                    f"{source} is not a table, so {', '.join(table_options)} cannot apply to it. "
+                    "Leave out the table options."
+                )
+            return data.replace(source=source) if fetched else data
+
+    from seqrl.data.tables import TableOptions, is_table, read_table
+
+    if is_table(source):
+        return read_table(source, TableOptions(continuing=continuing, **table_options))
+    if path is None:
+        raise SeqrlError(
+            f"Cannot load a {type(source).__name__}. Give a path, a dataset id or a data frame; "
+            "for arrays, use Dataset.from_arrays."
+        )
+    if not path.exists():
+        raise SeqrlError(
+            f"{source}: no such file or folder. Check the path, or give a dataset id such as "
+            "hopper-medium-v2 or minari:D4RL/door/human-v2."
+        )
+    raise SeqrlError(
+        f"{source} is empty, damaged or in no known format. Give a table (CSV, TSV, Parquet, JSON "
+        f"Lines) or one of: {', '.join(FORMATS)}."
+    )

@@ -1,0 +1,197 @@
+"""Minari, in its HDF5, Arrow and Parquet storages.
+
+Its `env_spec` names Python code. Only the id and the time limit are read from it.
+"""
+
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.formats import hdf5, keys, minari_spaces
+from seqrl.data.formats.episodes import join_episodes, length, noted
+from seqrl.data.formats.source import Source
+from seqrl.data.spaces import Leaf, Space, Tree, nest, walk
+from seqrl.errors import SeqrlError, missing_extra
+from seqrl.records import Record
+
+METADATA = "metadata.json"
+MAIN_FILE = "main_data.hdf5"
+TUPLE_ITEM = "_index_"
+ROLES = {"observations": "observation_space", "actions": "action_space"}
+
+Episodes = tuple[list[int], Iterator[Mapping[str, Any]]]
+
+
+class Extras(Record):
+    """What Minari has no place for. seqrl writes it into the metadata, under "seqrl"."""
+
+    observation_space: Space
+    action_space: Space
+    has_rewards: bool
+    has_final_observations: bool
+    horizon: int | None
+    continuing: bool
+    d4rl_rewards: bool
+    env_id: str | None
+
+
+def recognises(source: Source) -> bool:
+    if hdf5.is_hdf5(source):
+        return "episode_0" in hdf5.root(source)
+    folder = _data_folder(source.path)
+    if source.path.is_dir() or source.path.name == METADATA:
+        if (folder / MAIN_FILE).exists():
+            return True
+        with suppress(FileNotFoundError):
+            return b'"data_format"' in (folder / METADATA).read_bytes()
+    return False
+
+
+def read(source: Source) -> Dataset:
+    folder = _data_folder(source.path)
+    metadata = source.json(folder / METADATA) if (folder / METADATA).exists() else {}
+    if metadata.get("data_format", "hdf5") == "hdf5":
+        file = hdf5.root(source, source.path if hdf5.is_hdf5(source) else folder / MAIN_FILE)
+        metadata = metadata or dict(file.attributes)  # where Minari 0.4 kept it
+        lengths, episodes = _hdf5_episodes(file)
+    else:
+        lengths, episodes = _arrow_episodes(source, folder, metadata)
+    if len(lengths) < metadata.get("total_episodes", 0):
+        raise SeqrlError(
+            f"It holds {len(lengths):,} of its {metadata['total_episodes']:,} episodes. Copy or "
+            "download the dataset again."
+        )
+    spaces, notes = _spaces(source, metadata)
+    spec = json.loads(metadata.get("env_spec") or "{}")
+    limit = spec.get("max_episode_steps")
+    steps = (_steps(episode, spaces) for episode in episodes)
+    data = join_episodes(source, lengths, steps, horizon=limit, **spaces)
+    name = metadata.get("dataset_id") or folder.resolve().parent.name
+    data = noted(data, *notes).replace(source=str(name), env_id=spec.get("id"))
+    return _restored(data, Extras(**metadata["seqrl"])) if "seqrl" in metadata else data
+
+
+def _data_folder(path: Path) -> Path:
+    if not path.is_dir():
+        return path.parent
+    return path / "data" if (path / "data").is_dir() else path
+
+
+def _hdf5_episodes(file: hdf5.Group) -> Episodes:
+    names = file.numbered("episode_")
+    return [length(file[name]["rewards"]) for name in names], (file[name] for name in names)
+
+
+def _arrow_episodes(source: Source, folder: Path, metadata: Mapping[str, Any]) -> Episodes:
+    try:
+        from seqrl.data.formats import arrow
+    except ImportError:
+        raise missing_extra("Minari's Arrow and Parquet storage", "minari") from None
+
+    def episode(path: Path) -> dict[str, Any]:
+        columns = arrow.read_columns(source, path)
+        # Every column is padded to the T + 1 rows of the observations.
+        padded = {name: columns[name] for name in ("actions", "rewards", "terminations")}
+        return columns | nest({key: array[:-1] for key, array in walk(padded)})
+
+    numbers = sorted(int(x.name) for x in folder.iterdir() if x.name.isdecimal())
+    suffix = "parquet" if metadata["data_format"] == "parquet" else "arrow"
+    paths = [folder / str(number) / f"part-0.{suffix}" for number in numbers]
+    return [max(0, arrow.count_rows(source, x) - 1) for x in paths], map(episode, paths)
+
+
+def _spaces(source: Source, metadata: Mapping[str, Any]) -> tuple[dict[str, Space], list[str]]:
+    spaces, notes = {}, []
+    for field, name in ROLES.items():
+        if name not in metadata:
+            continue
+        leaves = []
+        for path, part in minari_spaces.parts(json.loads(metadata[name])):
+            title = ".".join(map(str, (field, *path)))
+            if leaf := minari_spaces.read_leaf(source, path, part):
+                leaves.append(leaf)
+            elif field == "observations" and path and isinstance(path[-1], str):
+                notes.append(f"{title} is left out: a {part['type']} space is not supported.")
+            else:
+                raise SeqrlError(f"{title} is a {part['type']} space. Encode it as numbers.")
+        spaces[name] = Space(leaves=leaves)
+    return spaces, notes
+
+
+def _steps(episode: Mapping[str, Any], spaces: Mapping[str, Space]) -> dict[str, Any]:
+    """The fields of a stored episode, in the form that its spaces declare."""
+    fields = {name: episode[name] for name in ("rewards", "terminations")}
+    for field, name in ROLES.items():
+        stored, space = episode[field], spaces.get(name)
+        fields[field] = (
+            space.join([_array(stored, leaf) for leaf in space.leaves])
+            if space
+            else _with_tuples(stored)
+        )
+    actions = spaces.get("action_space")
+    if actions and any(leaf.categorical for leaf in actions.leaves):
+        masks = keys.find(episode.get("infos", {}), "legal_actions")
+        if masks is not None:
+            fields["legal_actions"] = masks
+    return fields
+
+
+def _array(stored: Any, leaf: Leaf) -> Any:
+    for key in leaf.path:
+        item = f"{TUPLE_ITEM}{key}"
+        stored = stored[item if isinstance(key, int) and item in stored else str(key)]
+    if isinstance(stored, np.ndarray) and stored.dtype != object:  # Arrow flattens each row
+        return stored.reshape(len(stored), *leaf.shape)
+    # The metadata's `jpeg_encoding` is missing from older files, so the shape decides.
+    if leaf.kind == "image" and len(stored.shape) <= 2:
+        return _Jpegs(stored if isinstance(stored, np.ndarray) else stored.value(), leaf.shape)
+    return stored
+
+
+def _with_tuples(stored: Any) -> Tree:
+    if not isinstance(stored, Mapping):
+        return stored
+    if f"{TUPLE_ITEM}0" in stored:
+        return tuple(_with_tuples(stored[f"{TUPLE_ITEM}{i}"]) for i in range(len(stored)))
+    return {key: _with_tuples(member) for key, member in stored.items()}
+
+
+class _Jpegs:
+    def __init__(self, frames: Sequence[Any] | np.ndarray, shape: tuple[int, ...]) -> None:
+        self.frames, self.shape, self.dtype = frames, (len(frames), *shape), np.dtype(np.uint8)
+
+    def read_into(self, out: np.ndarray) -> None:
+        try:
+            from PIL import Image
+        except ImportError:
+            raise missing_extra("Reading JPEG images", "minari") from None
+        for row, frame in enumerate(self.frames):
+            with Image.open(io.BytesIO(frame), formats=["JPEG"]) as image:
+                if (image.height, image.width) != self.shape[1:3]:
+                    raise ValueError(f"an image is {image.height} by {image.width} pixels")
+                out[row] = np.asarray(image)
+
+
+def _restored(data: Dataset, extras: Extras) -> Dataset:
+    finals = None
+    if extras.has_final_observations:
+        arrays = data.observation_space.split(data.final_observations, "final_observations")
+        finals = extras.observation_space.join(arrays)
+    return data.replace(
+        observations=extras.observation_space.join(data.observation_arrays),
+        actions=extras.action_space.join(data.action_arrays),
+        rewards=data.rewards if extras.has_rewards else None,
+        final_observations=finals,
+        observation_space=extras.observation_space,
+        action_space=extras.action_space,
+        horizon=extras.horizon,
+        continuing=data.continuing or extras.continuing,
+        d4rl_rewards=extras.d4rl_rewards,
+        env_id=extras.env_id,
+    )
