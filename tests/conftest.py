@@ -56,3 +56,15 @@ class Cli:
 @pytest.fixture
 def cli(capfd):
     return Cli(capfd)
+
+
+@pytest.fixture(scope="session")
+def sign_run(tmp_path_factory):
+    """A finished run on the sign task, with action tokens. Copy it before changing it."""
+    from toy_tasks import TINY, sign_data
+
+    import seqrl
+
+    folder = tmp_path_factory.mktemp("runs") / "sign"
+    seqrl.train(sign_data(), seqrl.SlimDT(**TINY, action_tokens=True), steps=300, out=folder)
+    return folder

@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from seqrl.api import train
     from seqrl.data.dataset import Dataset
     from seqrl.data.loading import load_dataset
+    from seqrl.evaluation.collecting import collect
     from seqrl.evaluation.scoring import Evaluation, evaluate
     from seqrl.methods.bc import BC
     from seqrl.methods.dt import DT
     from seqrl.methods.slimdt import SlimDT
     from seqrl.policy.actor import Actor
     from seqrl.policy.policy import Policy, load_policy
+    from seqrl.policy.transformers_import import import_transformers
 
 # Imported on first use, so that help, inspecting data and acting never wait for torch.
 _MODULES = {
@@ -26,7 +28,9 @@ _MODULES = {
     "Evaluation": "evaluation.scoring",
     "Policy": "policy.policy",
     "SlimDT": "methods.slimdt",
+    "collect": "evaluation.collecting",
     "evaluate": "evaluation.scoring",
+    "import_transformers": "policy.transformers_import",
     "load_dataset": "data.loading",
     "load_policy": "policy.policy",
     "train": "api",
@@ -42,7 +46,9 @@ __all__ = [
     "SeqrlError",
     "SlimDT",
     "__version__",
+    "collect",
     "evaluate",
+    "import_transformers",
     "load_dataset",
     "load_policy",
     "train",

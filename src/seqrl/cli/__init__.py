@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
-from seqrl.cli import demo, evaluate, inspect, train
+from seqrl.cli import collect, demo, evaluate, export, import_model, inspect, train
 from seqrl.errors import SeqrlError
 from seqrl.version import __version__
 
@@ -17,6 +17,9 @@ COMMANDS = {
     "inspect": inspect,
     "train": train,
     "eval": evaluate,
+    "export": export,
+    "collect": collect,
+    "import": import_model,
 }
 
 

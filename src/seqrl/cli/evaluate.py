@@ -3,17 +3,13 @@
 import statistics
 from argparse import ArgumentParser, Namespace
 
-from seqrl.cli.options import Outcome, add_target_arguments, aligned, targets
+from seqrl.cli.options import Outcome, add_episode_arguments, aligned, episode_options
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a folder that training wrote")
-    add("--env", required=True, metavar="ID", help="a Gymnasium id, such as Hopper-v4")
-    add("--episodes", type=int, default=10, metavar="N", help="default: 10")
-    add_target_arguments(parser)
-    add("--seed", type=int, default=0, metavar="N", help="episode i has seed N + i (default: 0)")
-    add("--max-steps", type=int, metavar="N", help="step cap (default: the time limit)")
+    add_episode_arguments(parser, episodes=10)
     add("--workers", type=int, metavar="N", help="processes (default: all cores, where it pays)")
 
 
@@ -22,19 +18,13 @@ def run(args: Namespace) -> Outcome:
     from seqrl.policy.policy import load_policy
 
     result = evaluate(
-        load_policy(args.run),
-        args.env,
-        episodes=args.episodes,
-        seed=args.seed,
-        max_steps=args.max_steps,
-        workers=args.workers,
-        **targets(args),
+        load_policy(args.run), args.env, workers=args.workers, **episode_options(args)
     )
     score, target = result.normalized_score, result.target_return
     spread = statistics.pstdev(result.returns)
     return result.model_dump(), aligned(
         {
-            "Environment": f"{result.env}, {args.episodes} episodes of up to {result.horizon} steps",
+            "Environment": f"{result.env}, {args.episodes} episodes, step cap {result.horizon}",
             "Target return": None if target is None else f"{target:.6g}",
             "Mean return": f"{result.mean_return:.6g} (standard deviation {spread:.3g})",
             "Score": None if score is None else f"{score:.1f} (0 is random, 100 expert)",

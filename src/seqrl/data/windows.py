@@ -19,7 +19,7 @@ from seqrl.data.returns import running_total
 
 
 class Windows(NamedTuple):
-    """In raw units. Padding repeats the episode's first row, and so does step 0's previous action."""
+    """In raw units. Padding, and step 0's previous action, repeat the episode's first row."""
 
     observations: Tensor  # [B, K, O]
     images: list[Tensor]  # each [B, K, frames, *image], uint8, black before the episode began

@@ -31,7 +31,7 @@ class D4rlRules:
         return cls(task, task.name in ("door", "hammer", "relocate") and spec.version == 1)
 
     def reward(self, reward: float, observation: Any) -> float:
-        """The v1 Adroit tasks add a tenth of the palm's distance to the object; D4RL takes it off."""
+        """v1 Adroit tasks add a tenth of the palm's distance to the object; D4RL takes it off."""
         if not self.flips_distance:
             return reward
         match self.task.name:
@@ -47,9 +47,9 @@ class D4rlRules:
         dropped = self.task.name == "pen" and observation[PEN_HEIGHT] < PEN_DROPPED
         return dropped or steps >= self.task.horizon
 
-    def score(self, mean_return: float) -> float:
-        task = self.task
-        return 100 * (mean_return - task.random_return) / (task.expert_return - task.random_return)
+    def score(self, returns: list[float]) -> float:
+        random, expert = self.task.random_return, self.task.expert_return
+        return 100 * (float(np.mean(returns)) - random) / (expert - random)
 
     @property
     def references(self) -> dict[str, float]:

@@ -61,6 +61,9 @@ class Environment:
     def horizon(self) -> int | None:
         return self.spec.max_episode_steps if self.spec else None
 
+    def step_cap(self, max_steps: int | None) -> int | None:
+        return min(filter(None, (max_steps, self.horizon)), default=None)
+
     def spaces_for(self, seen: Space, chosen: Space) -> tuple[Space, Space]:
         """The environment's spaces, packed the way that a policy with these spaces expects."""
         return (
@@ -69,7 +72,7 @@ class Environment:
         )
 
     def adopt(self, data: Dataset) -> Dataset:
-        """The data with this time limit, and with these bounds and choices where it is laid out alike."""
+        """The data with this environment's time limit, bounds and choices."""
         spaces = self.spaces_for(data.observation_space, data.action_space)
         seen, chosen = map(_with_bounds, (data.observation_space, data.action_space), spaces)
         return data.replace(
@@ -126,7 +129,9 @@ def _categories_fit(ours: Space, theirs: Space, role: str) -> bool:
         if own is None:
             if count and role == "actions":
                 return False
-        elif not all(not isinstance(value, str) and low <= value <= high for value in own) or (not count and role == "observations"):
+        elif not all(not isinstance(value, str) and low <= value <= high for value in own) or (
+            not count and role == "observations"
+        ):
             return False
     return True
 
@@ -134,11 +139,8 @@ def _categories_fit(ours: Space, theirs: Space, role: str) -> bool:
 def _with_bounds(ours: Space, theirs: Space) -> Space:
     if [leaf.path for leaf in ours.leaves] != [leaf.path for leaf in theirs.leaves]:
         return ours
-    return Space(
-        leaves=[
-            a.replace(low=b.low, high=b.high)
-            if a.categorical == b.categorical and not a.labels
-            else a
-            for a, b in zip(ours.leaves, theirs.leaves, strict=True)
-        ]
-    )
+    leaves = []
+    for own, other in zip(ours.leaves, theirs.leaves, strict=True):
+        alike = own.categorical == other.categorical and not own.labels
+        leaves.append(own.replace(low=other.low, high=other.high) if alike else own)
+    return Space(leaves=leaves)

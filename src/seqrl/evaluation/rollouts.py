@@ -1,22 +1,40 @@
 """Many episodes side by side, each just as it would go alone."""
 
+import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import loky
 import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
 
 from seqrl.data.spaces import Space, Tree
 from seqrl.data.task import Task
 from seqrl.evaluation.d4rl import D4rlRules
-from seqrl.policy.actor import Request, Slot, command
+from seqrl.evaluation.environments import Environment
+from seqrl.policy.actor import Request, Slot, give
+from seqrl.policy.policy import Policy
 from seqrl.policy.steppers import Stepper
+from seqrl.records import Record
 
-SLOTS = 12  # by here the model is a small part of a step, and more simulators only crowd the cache
+SLOTS = 12  # by here the model is a small part of a step, and more simulators crowd the cache
+
+
+class Episodes(Record):
+    """Which episodes to play."""
+
+    episodes: PositiveInt
+    seed: NonNegativeInt
+    max_steps: PositiveInt | None = None
+    workers: PositiveInt | None = None
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.episodes)
 
 
 @dataclass
@@ -37,12 +55,30 @@ class Rollouts:
 
     make_env: Callable[[], gymnasium.Env]
     make_stepper: Callable[[int], Stepper]
-    task: Task
     spaces: tuple[Space, Space]
-    request: Request
     horizon: int
+    commands: dict[str, float] = field(default_factory=dict)
     rules: D4rlRules | None = None
+    d4rl_rewards: bool = False
     record: bool = False
+
+    @classmethod
+    def of(
+        cls, policy: Policy, environment: Environment, request: Request, max_steps: int | None
+    ) -> Self:
+        task = policy.task
+        spaces = environment.spaces_for(task.observation_space, task.action_space)
+        horizon = environment.step_cap(max_steps) or _step_cap(task)
+        make_stepper = policy.stepper_factory()
+        return cls(
+            make_env=environment.make,
+            make_stepper=make_stepper,
+            spaces=spaces,
+            horizon=horizon,
+            commands=request.replace(horizon=horizon).commands(task, make_stepper(1).inputs),
+            rules=D4rlRules.of(environment, horizon),
+            d4rl_rewards=task.d4rl_rewards,
+        )
 
     def run(self, seeds: Sequence[int], workers: int = 1) -> list[Episode]:
         """One episode for each seed, in order. This process is one of the `workers`."""
@@ -57,15 +93,13 @@ class Rollouts:
     def _run_here(self, seeds: Sequence[int]) -> list[Episode]:
         episodes = [Episode(seed) for seed in seeds]
         waiting = iter(episodes)
-        rounds = -(-len(episodes) // SLOTS)
+        slots = math.ceil(len(seeds) / math.ceil(len(seeds) / SLOTS))  # no near-empty last round
         with ExitStack() as stack:
-            envs = [
-                stack.enter_context(self.make_env()) for _ in range(-(-len(episodes) // rounds))
-            ]
-            if len({id(env.unwrapped) for env in envs}) < len(envs):
+            envs = [stack.enter_context(self.make_env()) for _ in range(slots)]
+            if len({id(env.unwrapped) for env in envs}) < slots:
                 envs = envs[:1]  # the factory hands out one environment, so take turns on it
             stepper = self.make_stepper(len(envs))
-            command(stepper, self.task, self.request)
+            give(stepper, self.commands)
             players = [
                 self._play(env, Slot(stepper, index, *self.spaces), waiting)
                 for index, env in enumerate(envs)
@@ -82,25 +116,33 @@ class Rollouts:
         """Play waiting episodes. Yields True when it needs the batch's actions, False when done."""
         for episode in waiting:
             observation, info = env.reset(seed=episode.seed)
-            slot.start(np.random.default_rng(episode.seed))
+            slot.start(np.random.default_rng([episode.seed, 1]))  # not the environment's stream
             told, ended, counting = None, False, True
             while not ended:
-                legal = info.get("action_mask") if any(self.task.action_space.categories) else None
+                legal = None if slot.legal is None else info.get("action_mask")
                 slot.observe(observation, told, None, legal)
                 action = slot.take((yield True))
-                seen = deepcopy((observation, action, legal)) if self.record else None
+                if self.record:
+                    kept = deepcopy((observation, action, None if legal is None else slot.legal))
                 observation, reward, terminated, truncated, info = env.step(action)
                 told = reward = float(reward)
                 episode.total_reward += reward
                 episode.steps += 1
-                episode.terminated = bool(terminated)
                 ended = terminated or truncated or episode.steps >= self.horizon
-                if seen:
-                    episode.transitions.append((seen[0], seen[1], reward, seen[2]))
+                if self.record:
+                    episode.transitions.append((kept[0], kept[1], reward, kept[2]))
                 if self.rules:
                     original = self.rules.reward(reward, observation)
-                    told = original if self.task.d4rl_rewards else reward
+                    told = original if self.d4rl_rewards else reward
                     episode.d4rl_return += original * counting
                     counting = counting and not self.rules.ends(episode.steps, observation)
+            episode.terminated = bool(terminated)
             episode.final_observation = deepcopy(observation) if self.record else None
         yield False
+
+
+def _step_cap(task: Task) -> int:
+    """For an environment that declares no time limit, and may never end an episode."""
+    if task.continuing:
+        return 1000
+    return task.horizon if task.time_limited else max(1000, 2 * task.longest_episode)

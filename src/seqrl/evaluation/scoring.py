@@ -6,12 +6,9 @@ from typing import Any
 
 import loky
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
 
-from seqrl.data.task import Task
-from seqrl.evaluation.d4rl import D4rlRules
 from seqrl.evaluation.environments import Environment, EnvSource
-from seqrl.evaluation.rollouts import Rollouts
+from seqrl.evaluation.rollouts import Episodes, Rollouts
 from seqrl.policy.actor import Request
 from seqrl.policy.policy import Policy
 from seqrl.records import Record
@@ -42,19 +39,6 @@ class Evaluation(Record):
     versions: dict[str, str]
 
 
-class Episodes(Record):
-    """Which episodes to play."""
-
-    episodes: PositiveInt
-    seed: NonNegativeInt
-    max_steps: PositiveInt | None = None
-    workers: PositiveInt | None = None
-
-    @property
-    def seeds(self) -> range:
-        return range(self.seed, self.seed + self.episodes)
-
-
 def evaluate(
     policy: Policy,
     env: EnvSource,
@@ -80,54 +64,25 @@ def evaluate(
     """
     plan = Episodes(episodes=episodes, seed=seed, max_steps=max_steps, workers=workers)
     environment = Environment.of(env)
-    rollouts = rollouts_of(policy, environment, plan.max_steps, target_return, target_reward)
-    commands = rollouts.request.commands(policy.task, rollouts.make_stepper(1).inputs)
+    request = Request(target_return=target_return, target_reward=target_reward)
+    rollouts = Rollouts.of(policy, environment, request, plan.max_steps)
     workers = plan.workers or _workers(policy, environment, plan.episodes * rollouts.horizon)
     played = rollouts.run(plan.seeds, min(workers, plan.episodes))
     returns, rules = [episode.total_reward for episode in played], rollouts.rules
     return Evaluation(
         mean_return=np.mean(returns),
-        normalized_score=rules and rules.score(float(np.mean([x.d4rl_return for x in played]))),
+        normalized_score=rules.score([x.d4rl_return for x in played]) if rules else None,
         returns=returns,
         lengths=[episode.steps for episode in played],
         env=environment.name,
         horizon=rollouts.horizon,
-        target_return=commands.get("target_return"),
+        target_return=rollouts.commands.get("target_return"),
         target_reward=target_reward,
-        references=rules and rules.references,
+        references=rules.references if rules else None,
         seed=plan.seed,
         data=policy.config.provenance.get("data"),
         versions=_versions(),
     )
-
-
-def rollouts_of(
-    policy: Policy,
-    environment: Environment,
-    max_steps: int | None,
-    target_return: float | None,
-    target_reward: float | None,
-) -> Rollouts:
-    task = policy.task
-    spaces = environment.spaces_for(task.observation_space, task.action_space)
-    limits = [limit for limit in (max_steps, environment.horizon) if limit]
-    horizon = min(limits) if limits else _step_cap(task)
-    return Rollouts(
-        make_env=environment.make,
-        spaces=spaces,
-        request=Request(target_return=target_return, target_reward=target_reward, horizon=horizon),
-        make_stepper=policy.stepper_factory(),
-        task=task,
-        horizon=horizon,
-        rules=D4rlRules.of(environment, horizon),
-    )
-
-
-def _step_cap(task: Task) -> int:
-    """For an environment that declares no time limit, and may never end an episode."""
-    if task.continuing:
-        return 1000
-    return task.horizon if task.time_limited else max(1000, 2 * task.longest_episode)
 
 
 def _workers(policy: Policy, environment: Environment, steps: int) -> int:

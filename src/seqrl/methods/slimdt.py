@@ -17,7 +17,7 @@ class SlimDT(ReturnConditioned):
 
     injector: Literal["adaln", "concat", "q-kv", "k-qv", "kv-q", "qv-k"] = "adaln"
     """The last four are cross-attention, named by the return's roles and then the state's."""
-    placement: Literal["before", "after", "both"] = "after"
+    placement: Literal["before", "after", "both"] = "both"
     """Where the injector sits, relative to the backbone."""
     projection: NonNegativeInt = 64
     """For concat: the width that the return is projected to first. 0 joins it raw."""

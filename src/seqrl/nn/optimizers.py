@@ -26,7 +26,7 @@ def adamw(parameters: Iterable[nn.Parameter], rate: float, decay: float) -> torc
 
 
 def warm_up(share: float, anneal: bool, spent: float) -> float:
-    """A factor on the learning rate that rises over a `share` of the budget, then holds or falls."""
+    """A factor on the rate that rises over a `share` of the budget, then holds or falls."""
     if spent < share:
         return spent / share
     return (1 - spent) / (1 - share) if anneal else 1.0

@@ -1,6 +1,7 @@
 """Acting in raw units: one episode at a time for users, or many side by side for rollouts."""
 
 import math
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ class Request(Record):
     target_reward: FiniteFloat | None = None
     horizon: PositiveInt | None = None
 
-    def commands(self, task: Task, accepted: Any) -> dict[str, float]:
+    def commands(self, task: Task, accepted: Container[str]) -> dict[str, float]:
         """The value of each input among `accepted` that stays the same over an episode."""
         hints = {
             "target_return": "It learned a task with episodes, so give target_return, a total.",
@@ -32,13 +33,16 @@ class Request(Record):
                 raise SeqrlError(f"This policy takes no {name}. {hint}")
         horizon = self.horizon or task.horizon
         target = task.target_return if self.target_return is None else self.target_return
+        automatic = target is None and self.target_reward is None
+        if target is None and "target_return" in accepted:
+            if not task.best_returns:
+                raise SeqrlError("This policy has no default target. Give target_return.")
+            target = task.best_return(horizon)
         commands = {
-            "target_return": task.best_return(horizon)
-            if target is None and task.best_returns
-            else target,
-            "target_reward": self.target_reward or 0.0,
+            "target_return": target,
+            "target_reward": self.target_reward,
             "horizon": task.deadline(horizon),
-            "automatic": target is None and self.target_reward is None,
+            "automatic": automatic,
         }
         return {name: float(x or 0) for name, x in commands.items() if name in accepted}
 
@@ -52,7 +56,7 @@ class Slot:
         self._observation = rows["observation"]
         self._images = [rows[f"image_{i}"] for i in range(len(seen.images))]
         self._previous = rows.get("previous_action", np.zeros(chosen.size, np.float32))
-        self._reward, self._legal, self._noise = map(rows.get, ("reward", "legal", "noise"))
+        self._reward, self.legal, self._noise = map(rows.get, ("reward", "legal", "noise"))
 
     def start(self, rng: np.random.Generator) -> None:
         self.stepper.reset(self.index)
@@ -65,8 +69,8 @@ class Slot:
             self._reward[0] = 0 if self._first else _checked_reward(reward)
         if legal is not None:
             self._set_legal(legal)
-        elif self._legal is not None:
-            self._legal[:] = True
+        elif self.legal is not None:
+            self.legal[:] = True
         if applied_action is not None and not self._first:
             applied = np.empty_like(self._previous)
             self.chosen.pack(applied_action, applied, (), "action")
@@ -81,26 +85,23 @@ class Slot:
         return self.chosen.unpack(action)
 
     def _set_legal(self, legal: Any) -> None:
-        if self._legal is None:
+        if self.legal is None:
             raise SeqrlError("This policy has no discrete actions, so it takes no legal mask.")
         counts = [count for count in self.chosen.categories if count]
-        flags = (
-            np.concatenate([np.ravel(part) for part in legal] or [[]])
-            if np.iterable(legal)
-            else np.ravel(legal)
-        )
+        flags = _flat(legal)
         if len(flags) != sum(counts) or not np.isin(flags, (0, 1)).all():
             raise SeqrlError(f"legal is {legal}. Give {sum(counts)} flags, one for each choice.")
         if not np.add.reduceat(flags.astype(int), np.cumsum([0, *counts[:-1]])).all():
             raise SeqrlError("legal allows no choice for an action. Allow at least one.")
-        self._legal[:] = flags
+        self.legal[:] = flags
 
 
 class Actor:
     """Acts for one episode at a time. Get one from `Policy.actor`."""
 
     def __init__(self, task: Task, stepper: Stepper, request: Request, seed: int | None) -> None:
-        commands = command(stepper, task, request)
+        commands = request.commands(task, stepper.inputs)
+        give(stepper, commands)
         self.target_return = commands.get("target_return")
         """The total that it aims for, if it has one."""
         self._slot = Slot(stepper, 0, task.observation_space, task.action_space)
@@ -131,12 +132,14 @@ class Actor:
         self._slot.start(self._rng)
 
 
-def command(stepper: Stepper, task: Task, request: Request) -> dict[str, float]:
-    """Give every slot of `stepper` the user's request."""
-    commands = request.commands(task, stepper.inputs)
+def give(stepper: Stepper, commands: dict[str, float]) -> None:
     for name, value in commands.items():
         stepper.inputs[name][:] = value
-    return commands
+
+
+def _flat(flags: Any) -> np.ndarray:
+    """Gymnasium gives the masks of several actions as a tuple of arrays."""
+    return np.hstack(flags) if isinstance(flags, tuple | list) and flags else np.ravel(flags)
 
 
 def _checked_reward(reward: Any) -> float:

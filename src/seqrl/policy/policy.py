@@ -5,18 +5,21 @@ import os
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
+from seqrl.files import check_new_file, read_own_json
 from seqrl.methods import method_loader
-from seqrl.policy import storage
+from seqrl.policy import hub, storage
 from seqrl.policy.actor import Actor, Request
 from seqrl.policy.steppers import OnnxStepper, Stepper
 from seqrl.policy.storage import PolicyConfig
 
 if TYPE_CHECKING:
     from seqrl.methods.contract import Method, Model
+    from seqrl.policy.export import RateLimit
 
 
 class Policy:
@@ -87,7 +90,7 @@ class Policy:
         return graph
 
     def stepper_factory(self) -> Callable[[int], Stepper]:
-        """From a batch size to a stepper. It can be sent to another process if the method exports."""
+        """From a batch size to a stepper. It can be sent to another process."""
         if self.graph is not None:
             return partial(OnnxStepper, self.graph)
         from seqrl.policy.graphs import TorchStepper
@@ -120,7 +123,7 @@ class Policy:
         if folder.exists() and not folder.is_dir():
             raise SeqrlError(f"{folder} is a file. Name a folder for the policy.")
         storage.check_replaceable(folder)
-        stored = storage.read_own_json(folder / storage.CONFIG)
+        stored = read_own_json(folder / storage.CONFIG)
         if stored and not overwrite and PolicyConfig(**stored) != self.config:
             raise SeqrlError(
                 f"{folder} already holds another policy. Choose another folder, or replace it with "
@@ -130,14 +133,50 @@ class Policy:
         if self.graph is not None:
             storage.cache_graph(folder, self.config, self.graph)
 
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        target_return: float | None = None,
+        target_reward: float | None = None,
+        horizon: int | None = None,
+        rate_limit: "RateLimit | None" = None,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
+        """Write one ONNX file that acts in raw units, and return the description inside it.
+
+        The targets and the horizon are as for `actor`. `rate_limit` is the most that a continuous
+        action may change in a step: one number, one for each action, or a dict by name.
+        """
+        from seqrl.policy.export import export_onnx
+
+        path = Path(path).expanduser()
+        check_new_file(path, overwrite)
+        if not self.model.exports:
+            raise SeqrlError(f"{self.config.method} does not convert to ONNX. Use policy.actor().")
+        request = Request(target_return=target_return, target_reward=target_reward, horizon=horizon)
+        return export_onnx(self.model, self.task, path, request, rate_limit)
+
+    def push_to_hub(
+        self, repository: str, *, private: bool = True, overwrite: bool = False
+    ) -> None:
+        """Upload to USER/NAME on the Hugging Face Hub, for `load_policy("hf://USER/NAME")`."""
+        with TemporaryDirectory() as folder:
+            self.save(folder)
+            hub.upload(Path(folder), repository, private, overwrite)
+
     def __repr__(self) -> str:
-        return f"Policy({self.config.method}: {self.task.observation_space} -> {self.task.action_space})"
+        task = self.task
+        return f"Policy({self.config.method}: {task.observation_space} -> {task.action_space})"
 
 
 def load_policy(
     folder: str | os.PathLike[str], *, methods: Iterable["type[Method]"] = ()
 ) -> Policy:
-    """Open a saved policy or a finished run. `methods` are classes of your own that it may name."""
-    folder = Path(folder).expanduser().absolute()
+    """Open a saved policy, a finished run, or hf://USER/NAME on the Hugging Face Hub.
+
+    `methods` are classes of your own that the policy may name.
+    """
+    folder = hub.local_folder(folder, [storage.CONFIG, storage.WEIGHTS, storage.GRAPHS])
     config, weights = storage.read_policy(folder)
     return Policy(config, weights, method_loader(config.method, methods), folder)

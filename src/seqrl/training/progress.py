@@ -12,7 +12,7 @@ LINE_SECONDS = 10.0
 
 @contextmanager
 def progress_bar(shown: bool | None) -> Iterator[Callable[[float, str], None]]:
-    """Yield a function of the share done and a status. If `shown` is None, only a terminal gets it."""
+    """Yield a function of the share done and a status. None shows it on a terminal only."""
     console = Console(stderr=True)
     live = (console.is_terminal or console.is_jupyter) and shown is not False
     columns = (

@@ -1,4 +1,4 @@
-"""A run folder: what is being trained, its metrics and its checkpoint, with one writer at a time."""
+"""A run folder: what is being trained, its metrics and its checkpoint. It has one writer."""
 
 import json
 import time
@@ -52,7 +52,7 @@ def check_folder(folder: Path, resume: bool, overwrite: bool) -> None:
     check_replaceable(folder)
     if (taken := names & {PLAN, METRICS, CHECKPOINT}) and not _stored_plan(folder):
         raise SeqrlError(
-            f"{folder / min(taken)} is damaged or is not seqrl's. Move it, or choose another folder."
+            f"{folder / min(taken)} is damaged or not seqrl's. Move it, or choose another folder."
         )
 
 

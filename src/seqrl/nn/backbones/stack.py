@@ -104,7 +104,7 @@ class Stack(nn.Module):
 
 
 def with_history(x: Tensor, mask: Tensor | None, memory: Tensor | None, count: int) -> Tensor:
-    """[B, count + T, D] The `count` remembered tokens, then `x`. Padding and no history are zeros."""
+    """[B, count + T, D] The `count` remembered tokens, then `x`. What is missing is zero."""
     if mask is not None:
         x = x * mask[..., None]
     history = x.new_zeros(x.shape[0], count, x.shape[2]) if memory is None else memory.to(x.dtype)

@@ -1,0 +1,27 @@
+"""Record a policy, or random actions, in a Gymnasium environment."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from seqrl.cli.options import Outcome, add_episode_arguments, episode_options
+
+
+def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
+    add = parser.add_argument
+    add("run", nargs="?", metavar="RUN", help="a folder that training wrote (default: random)")
+    add("--out", required=True, metavar="DATA", help="a Minari folder, or a .parquet file")
+    add_episode_arguments(parser, episodes=100)
+    add("--overwrite", action="store_true", help="replace DATA")
+
+
+def run(args: Namespace) -> Outcome:
+    from seqrl import collect, load_policy, save_dataset
+    from seqrl.files import check_new_file
+
+    check_new_file(Path(args.out).expanduser(), args.overwrite)
+    data = collect(args.env, load_policy(args.run) if args.run else None, **episode_options(args))
+    save_dataset(data, args.out, overwrite=args.overwrite)
+    assert data.returns is not None
+    mean = float(data.returns.mean())
+    result = {"out": args.out, "steps": data.steps, "episodes": data.episodes, "return_mean": mean}
+    return result, f"Wrote {args.out}: {data}, mean return {mean:.6g}"

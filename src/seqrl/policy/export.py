@@ -1,0 +1,150 @@
+"""One ONNX file that a program can act with, using nothing of seqrl."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqrl.data.spaces import Space
+from seqrl.data.task import Task
+from seqrl.errors import SeqrlError
+from seqrl.files import write_atomically
+from seqrl.methods.contract import Model, Tensors
+from seqrl.nn.encoders import constant
+from seqrl.policy.actor import Request
+from seqrl.policy.graphs import EXAMPLE_BATCH, to_onnx
+from seqrl.version import __version__
+
+RateLimit = float | Sequence[float] | Mapping[str, float]
+ABSURD = 1e15  # past this a reading is a fault, and its square would overflow
+
+
+class Controller(nn.Module):
+    """The model's step, with the checks that the Python actor makes outside it."""
+
+    def __init__(self, model: Model, task: Task, limits: np.ndarray | None) -> None:
+        super().__init__()
+        self.model, self.seen, self.chosen = model, task.observation_space, task.action_space
+        self.mean = constant(task.observations.mean)
+        self.least, self.most = constant(task.observations.min), constant(task.observations.max)
+        discrete, (low, high) = np.array(self.chosen.categories) > 0, task.action_bounds()
+        self.low = constant(np.where(discrete, self.chosen.low, low))
+        self.high = constant(np.where(discrete, self.chosen.high, high))
+        whole = [
+            not leaf.dtype.startswith("float") for leaf in self.chosen.leaves for _ in leaf.low
+        ]
+        self.whole = constant(whole, torch.bool)
+        self.limits = None if limits is None else constant(np.minimum(limits, ABSURD))
+
+    def inputs(self, batch: int) -> Tensors:
+        limited = self.limits is not None
+        previous = {"previous_action": torch.zeros(batch, self.chosen.size)} if limited else {}
+        return self.model.inputs(batch) | previous
+
+    def initial_state(self, batch: int) -> Tensors:
+        limited = {} if self.limits is None else {"limiting": torch.zeros(batch, 1)}
+        return self.model.initial_state(batch) | limited
+
+    def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        inputs, state = dict(inputs), dict(state)
+        limiting = state.pop("limiting", None)
+        observation = _recoded(inputs["observation"], self.seen, to_codes=True)
+        outside = ~((observation >= self.least) & (observation <= self.most))  # NaN is outside
+        # One faulty reading must not stay in the state for good.
+        inputs["observation"] = torch.where(observation.abs() < ABSURD, observation, self.mean)
+        for name in {"reward", "previous_action"} & inputs.keys():
+            inputs[name] = torch.where(inputs[name].abs() < ABSURD, inputs[name], 0.0)
+        if "previous_action" in inputs:
+            inputs["previous_action"] = _recoded(inputs["previous_action"], self.chosen, True)
+
+        action, state = self.model.step(state, inputs)
+        if limiting is not None:
+            previous = inputs["previous_action"]
+            limited = action.clamp(previous - self.limits, previous + self.limits)
+            action = torch.where(limiting > 0, limited, action)
+            state["limiting"] = limiting.clamp(min=1)
+        action = torch.where(self.whole, action.round(), action).clamp(self.low, self.high)
+        return {"action": _recoded(action, self.chosen, False), "out_of_range": outside}, state
+
+
+def export_onnx(
+    model: Model, task: Task, path: Path, request: Request, rate_limit: RateLimit | None
+) -> dict[str, Any]:
+    """Write the file, and return the description that it carries as metadata."""
+    limits = None if rate_limit is None else _limits(rate_limit, task.action_space)
+    controller = Controller(model, task, limits)
+    state, inputs = controller.initial_state(EXAMPLE_BATCH), controller.inputs(EXAMPLE_BATCH)
+    initial = request.commands(task, inputs) | {"legal": 1}
+    description = {
+        "version": __version__,
+        "inputs": {
+            name: {
+                "shape": list(example.shape[1:]),
+                "dtype": example.numpy().dtype.name,
+                "initial": initial.get(name, 0),
+            }
+            for name, example in (inputs | state).items()
+        },
+        "state": list(state),
+        "observation": _columns(task.observation_space, "observation"),
+        "action": _columns(task.action_space, "action"),
+        "images": [leaf.title("observation") for leaf in task.observation_space.images],
+    }
+    graph = to_onnx(controller, controller.step, state, inputs)
+    graph.metadata_props.add(key="seqrl", value=json.dumps(description))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically({path: graph.SerializeToString()})
+    return description
+
+
+def _columns(space: Space, role: str) -> list[dict[str, Any]]:
+    """Each element's name and, if it is text, the labels whose positions stand for it."""
+    text = {x.start: leaf.labels for leaf, x in space.packed if _has_text(leaf.labels)}
+    return [
+        {"name": name} | ({"labels": text[i]} if i in text else {})
+        for i, name in enumerate(space.names(role))
+    ]
+
+
+def _has_text(labels: Sequence[Any]) -> bool:
+    return any(isinstance(label, str) for label in labels)
+
+
+def _recoded(x: Tensor, space: Space, to_codes: bool) -> Tensor:
+    """Categories that are numbers, such as 18, 20 and 23, cross the boundary as themselves."""
+    for leaf, place in space.packed:
+        if leaf.labels and not _has_text(leaf.labels):
+            values, codes = (
+                torch.tensor(leaf.labels).float(),
+                torch.arange(len(leaf.labels)).float(),
+            )
+            old, new = (values, codes) if to_codes else (codes, values)
+            # An unknown value becomes -1, which is no category.
+            column = ((x[:, place] == old) * (new + 1)).sum(1, keepdim=True) - 1
+            x = torch.cat([x[:, : place.start], column, x[:, place.stop :]], dim=1)
+    return x
+
+
+def _limits(limit: RateLimit, space: Space) -> np.ndarray:
+    """[A] The most that each element of the action may change in a step."""
+    names, discrete = space.names("action"), np.array(space.categories) > 0
+    continuous = [name for name, skip in zip(names, discrete, strict=True) if not skip]
+    if not isinstance(limit, Mapping):
+        values = np.ravel(limit).tolist()
+        if len(values) not in (1, len(continuous)) or not continuous:
+            raise SeqrlError(
+                f"There are {len(values)} rate limits for the continuous actions {continuous}. "
+                "Give one for each, or one for all; discrete actions take none."
+            )
+        limit = dict(zip(continuous, np.resize(values, len(continuous)), strict=True))
+    for name, value in limit.items():
+        if name not in continuous:
+            raise SeqrlError(f"'{name}' is not a continuous action. Choose from {continuous}.")
+        if not value > 0:
+            raise SeqrlError(f"The rate limit of {name} is {value}. Give a number above 0.")
+    return np.array([limit.get(name, math.inf) for name in names])

@@ -1,0 +1,63 @@
+"""Moving policy folders to and from the Hugging Face Hub. The files are the same as on disk."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from seqrl.errors import SeqrlError, missing_extra
+from seqrl.policy.storage import CONFIG, GRAPHS, WEIGHTS
+
+PREFIX = "hf://"
+
+
+def local_folder(source: str | os.PathLike[str], files: Sequence[str]) -> Path:
+    """A folder, or for hf://USER/NAME[@REVISION] a cached download of `files` and no others."""
+    if not str(source).startswith(PREFIX):
+        return Path(source).expanduser().absolute()
+    repository, _, revision = str(source).removeprefix(PREFIX).partition("@")
+    with _client(repository) as client:
+        return Path(
+            client.snapshot_download(
+                repository, revision=revision or None, allow_patterns=list(files)
+            )
+        )
+
+
+def upload(folder: Path, repository: str, private: bool, overwrite: bool) -> None:
+    repository = repository.removeprefix(PREFIX)
+    with _client(repository) as client:
+        repository = client.create_repo(repository, private=private, exist_ok=True).repo_id
+        if not overwrite and {CONFIG, WEIGHTS} & set(client.list_repo_files(repository)):
+            raise SeqrlError(
+                f"{PREFIX}{repository} already holds a model. Choose another name, or replace it "
+                "with --overwrite (overwrite=True)."
+            )
+        client.upload_folder(
+            repo_id=repository,
+            folder_path=folder,
+            delete_patterns=[GRAPHS],
+            commit_message="Upload a seqrl policy",
+        )
+
+
+@contextmanager
+def _client(repository: str) -> Iterator[Any]:
+    try:
+        from huggingface_hub import HfApi
+        from huggingface_hub.errors import HFValidationError
+    except ImportError:
+        raise missing_extra("The Hugging Face Hub", "hub") from None
+    try:
+        yield HfApi(library_name="seqrl")
+    except Exception as error:
+        # The client also lets through the connection errors of whichever HTTP library it uses.
+        if not isinstance(error, OSError | HFValidationError) and not type(
+            error
+        ).__module__.startswith("http"):
+            raise
+        raise SeqrlError(
+            f"Cannot use {PREFIX}{repository}: {error} Check the name and the connection, and sign "
+            "in with `hf auth login`."
+        ) from None

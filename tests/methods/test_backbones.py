@@ -1,0 +1,123 @@
+import pytest
+import torch
+from own_backbone import GruSlimDT
+from remember_a_cue import RememberTheCue, logs
+from toy_tasks import TINY, FollowTheSign, sign_data, through_torch
+
+import seqrl
+from seqrl.data.task import Task
+from seqrl.nn.backbones import MIXERS, Shape, Stack
+from seqrl.nn.backbones.state_space import scan
+from seqrl.nn.dropout import Dropout
+
+STREAMING = ["local-attention", "convolution", "state-space"]
+EVERY = slice(None)
+
+
+def stack(name, tokens_per_step=1):
+    torch.manual_seed(0)
+    return Stack(Shape(8, 3, 2, 4, tokens_per_step, 2, "gelu", 0.0, 1e-5), MIXERS[name]).eval()
+
+
+def model_of(method):
+    data = sign_data(episodes=2)
+    return method.fitted_to(data).build(Task.of(data))
+
+
+@pytest.mark.parametrize("name", STREAMING)
+@pytest.mark.parametrize("tokens_per_step", [1, 3])
+def test_a_step_at_a_time_equals_the_whole_sequence(name, tokens_per_step):
+    backbone, tokens = stack(name, tokens_per_step), torch.randn(2, 210, 8)
+    memory, outputs = backbone.empty_memory(2), []
+    for step in tokens.split(tokens_per_step, dim=1):
+        output, memory = backbone(step, None, memory, EVERY)
+        outputs.append(output)
+    whole, _ = backbone(tokens, None, None, EVERY)
+    torch.testing.assert_close(torch.cat(outputs, 1), whole, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", MIXERS)
+def test_masked_padding_equals_no_padding(name):
+    backbone, tokens = stack(name), torch.randn(1, 9, 8)
+    padded, _ = backbone(tokens, torch.arange(9)[None] >= 4, None, slice(4, None))
+    torch.testing.assert_close(padded, backbone(tokens[:, 4:], None, None, EVERY)[0])
+
+
+@pytest.mark.parametrize("name", ["local-attention", "convolution"])
+def test_reach_is_exactly_as_declared(name):
+    backbone, tokens = stack(name), torch.randn(1, 20, 8, requires_grad=True)
+    backbone(tokens, None, None, EVERY)[0][0, -1, 0].backward()
+    assert (tokens.grad.abs().sum(-1) > 0).sum() == backbone.reach + 1 == 10
+
+
+def test_the_chunked_scan_is_the_recurrence():
+    torch.manual_seed(0)
+    inputs, log_decays = torch.randn(2, 3, 150, 4), -torch.rand(2, 3, 150) * 5
+    writes, reads, state = (
+        torch.randn(2, 1, 150, 5),
+        torch.randn(2, 1, 150, 5),
+        torch.randn(2, 3, 5, 4),
+    )
+    outputs, final = scan(inputs, log_decays, writes, reads, state)
+    for t in range(150):
+        update = torch.einsum("bs,bhp->bhsp", writes[:, 0, t], inputs[:, :, t])
+        state = log_decays[:, :, t, None, None].exp() * state + update
+        expected = torch.einsum("bs,bhsp->bhp", reads[:, 0, t], state)
+        torch.testing.assert_close(outputs[:, :, t], expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(final, state, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", STREAMING)
+def test_a_streamed_step_does_not_grow_with_the_context(name):
+    states = [model_of(seqrl.SlimDT(backbone=name, context=k)).initial_state(1) for k in (10, 200)]
+    short, long = ({name: x.shape for name, x in state.items()} for state in states)
+    assert short == long and "window" not in long
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        seqrl.SlimDT(backbone="attention"),
+        seqrl.SlimDT(backbone="state-space", injector="k-qv"),
+        seqrl.SlimDT(backbone="convolution", span=3, layers=2, context=4),
+    ],
+)
+def test_what_cannot_stream_exactly_recomputes_the_window(method):
+    assert "window" in model_of(method).initial_state(1)
+
+
+def test_a_recurrent_model_trains_on_the_history_that_it_acts_on():
+    data = sign_data(length=23, episodes=3)
+    model = model_of(seqrl.SlimDT(backbone="state-space", context=4, **TINY)).eval()
+    model.prepare(data)
+    for _ in range(40):
+        last_rows, windows = model.lanes.clone(), model.sample()
+        model.loss(windows)
+    whole = type(model.sampler)(data, 23, 1, torch.device("cpu"))
+    whole.labels = model.sampler.labels
+    _, memory = model.read(whole.gather(last_rows), model.backbone.empty_memory(len(last_rows)))
+    torch.testing.assert_close(list(model.carried.buffers()), memory, atol=1e-4, rtol=1e-4)
+
+
+def test_the_state_space_backbone_remembers_a_cue_for_200_steps():
+    method = seqrl.BC(backbone="state-space", context=201, width=16, layers=1, batch_size=8)
+    policy = through_torch(seqrl.train(logs(), method, steps=300))
+    assert seqrl.evaluate(policy, RememberTheCue, episodes=24).mean_return >= 0.95
+
+
+def test_a_backbone_from_outside_trains_streams_and_loads(tmp_path):
+    seqrl.train(sign_data(), GruSlimDT(**TINY), steps=150, out=tmp_path)
+    with pytest.raises(seqrl.SeqrlError, match=r"no method 'gru-slimdt'.*methods="):
+        seqrl.load_policy(tmp_path)
+    policy = seqrl.load_policy(tmp_path, methods=[GruSlimDT])
+    assert policy.model.streams and policy.graph is not None
+    assert seqrl.evaluate(policy, FollowTheSign).mean_return == 12
+    assert seqrl.evaluate(policy, FollowTheSign, target_return=0).mean_return == 0
+
+
+def test_dropout_drops_at_its_rate_and_differently_each_time():
+    torch.manual_seed(0)
+    first, second = (Dropout(0.1)(torch.ones(200_000)) for _ in range(2))
+    assert first.mean() == pytest.approx(1, abs=0.005)
+    assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.003)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.01, abs=0.002)

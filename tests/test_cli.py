@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import pytest
+from toy_tasks import save_d4rl, sign_data
+
+import seqrl
+
+
+@pytest.fixture
+def data(tmp_path):
+    return save_d4rl(sign_data(), tmp_path / "sign.hdf5")
+
+
+@pytest.mark.parametrize("words", [["--help"], ["train", "--help"]])
+def test_help_lists_flags_and_methods_without_heavy_imports(words):
+    command = [sys.executable, "-X", "importtime", "-m", "seqrl", *words]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert all(word in done.stdout for word in ("slimdt", "bc", "--seconds", "--json"))
+    assert not any(f" {name}\n" in done.stderr for name in ("torch", "numpy", "pydantic"))
+
+
+def test_a_methods_help_adds_its_fields(cli):
+    assert "--model.injector adaln|concat" in cli.text("train", "--method", "slimdt", "--help")
+    assert "--model.injector" not in cli.text("train", "--method", "dt", "--help")
+
+
+def test_train_eval_and_collect(cli, data, tmp_path):
+    run, env = tmp_path / "run", ("--env", "FollowTheSign-v0")
+    fields = ("--model.width", 16, "--model.batch-size=32", "--model.action_tokens", "false")
+    assert cli.json("train", data, "--out", run, "--steps", 200, *env, *fields)["steps"] == 200
+    assert seqrl.load_policy(run).method.batch_size == 32
+
+    result = cli.json("eval", run, *env, "--episodes", 3)
+    assert (result["mean_return"], result["returns"], result["normalized_score"]) == (
+        12,
+        [12] * 3,
+        None,
+    )
+    assert "Mean return    0 " in cli.text("eval", run, *env, "--target-return", 0)
+
+    cli.json("collect", run, *env, "--episodes", 4, "--out", tmp_path / "again")
+    assert seqrl.load_dataset(tmp_path / "again").returns.tolist() == [12] * 4
+    assert "already exists" in cli.refusal("collect", *env, "--out", tmp_path / "again")
+
+
+def test_the_preset_takes_its_task_from_the_environment(cli, tmp_path):
+    data = save_d4rl(seqrl.collect("Hopper-v4", episodes=2), tmp_path / "hopper.hdf5")
+    options = ("--preset", "paper", "--env", "Hopper-v4", "--steps", 1, "--model.layers", 1)
+    cli.json("train", data, "--out", tmp_path / "run", *options)
+    assert seqrl.load_policy(tmp_path / "run").method == seqrl.SlimDT.paper("hopper").replace(
+        layers=1
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--method", "sac"], "no method 'sac'. Choose from slimdt"),
+        (["--model.injector", "film"], "injector cannot be 'film'"),
+        (["--model.width", "wide"], "width cannot be 'wide'"),
+        (["--method", "bc", "--model.discount", "0.9"], "--model.discount"),
+        (["--preset", "fast"], "invalid choice: 'fast'"),
+        (["--steps", "-1"], "steps cannot be -1"),
+        (["--env", "CartPole-v1"], "Use the environment that the data came from"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_writes_nothing(cli, data, tmp_path, words, message):
+    assert message in cli.refusal("train", data, "--out", tmp_path / "run", *words)
+    assert not (tmp_path / "run").exists()
+
+
+def test_missing_and_existing_paths(cli, data, tmp_path, sign_run):
+    assert "absent.hdf5" in cli.refusal(
+        "train", tmp_path / "absent.hdf5", "--out", tmp_path / "run"
+    )
+    assert "--overwrite" in cli.refusal("train", data, "--out", sign_run)
+    assert "is a file" in cli.refusal("train", data, "--out", data)
+    assert "no policy in" in cli.refusal("eval", tmp_path / "run", "--env", "CartPole-v1")
+
+
+def test_the_demo_achieves_a_low_and_a_high_return(cli):
+    result = cli.json("demo")
+    assert result["achieved"] == pytest.approx(result["requested"], abs=20)
