@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from seqrl.data.spaces import Space, Tree, nest, walk
+from seqrl.data.spaces import LARGEST_VALUE, Space, Tree, nest, walk
 from seqrl.errors import SeqrlError
 
 if TYPE_CHECKING:
     import gymnasium
 
 CHUNK_VALUES = 2**20
-LARGEST_VALUE = 1e30  # leaves room for sums in float32
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,6 +152,12 @@ class Dataset:
             for _, chunk in chunks(array) if array is not None else ():
                 digest.update(np.ascontiguousarray(chunk).data)
         return digest.hexdigest()
+
+    def packed_observations(self, rows: np.ndarray) -> np.ndarray:
+        """[n, O] Some rows' observations side by side, without images."""
+        pairs = zip(self.observation_space.leaves, self.observation_arrays, strict=True)
+        parts = [x[rows].reshape(len(rows), -1) for leaf, x in pairs if leaf.kind != "image"]
+        return np.hstack([np.zeros((len(rows), 0)), *parts])
 
     def locate(self, row: int) -> str:
         episode = int(np.searchsorted(self.ends, row, side="right"))

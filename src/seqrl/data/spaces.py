@@ -21,6 +21,7 @@ Tree = Any  # an array, or dicts and tuples of arrays
 Key = str | int
 Label = str | int | float | bool
 
+LARGEST_VALUE = 1e30  # leaves room for sums in float32
 MAX_CATEGORIES = 10_000
 SMALLEST_IMAGE = 8
 
@@ -90,8 +91,11 @@ class Leaf(Record):
         if self.kind == "image":
             if array.dtype != np.uint8:
                 raise SeqrlError(f"{self.title(role)} is {array.dtype}. Pass pixels as uint8.")
-        elif not np.isfinite(array).all():
-            raise SeqrlError(f"{self.title(role)} holds NaN or infinity. Pass finite numbers.")
+        elif not abs(array).max() < LARGEST_VALUE:
+            raise SeqrlError(
+                f"{self.title(role)} holds NaN or infinity, or a value past {LARGEST_VALUE:g}. "
+                "Pass finite numbers."
+            )
         elif self.categorical and self.strays(array.reshape(1, -1)).any():
             raise SeqrlError(
                 f"{self.title(role)} is {value}. Use whole numbers from {min(self.low):.0f} to "

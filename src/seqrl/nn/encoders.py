@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 IMAGE_FEATURES = 128
+FARTHEST = 1e4  # deviations; a wilder input could overflow, and leave NaN in a recurrent state
 
 
 def constant(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -38,12 +39,14 @@ class VectorEncoder(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.size == self.continuous_size:
-            return (x - self.centre) * self.scale
+            return self._scaled(x)
         one_hot = (x.index_select(-1, self.watched) == self.values).float()
         if not self.continuous_size:
             return one_hot
-        scaled = (x.index_select(-1, self.continuous) - self.centre) * self.scale
-        return torch.cat([scaled, one_hot], dim=-1)
+        return torch.cat([self._scaled(x.index_select(-1, self.continuous)), one_hot], dim=-1)
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return ((x - self.centre) * self.scale).clamp(-FARTHEST, FARTHEST)
 
 
 class ImageEncoder(nn.Module):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import FiniteFloat, PositiveInt
 
-from seqrl.data.spaces import Space, Tree
+from seqrl.data.spaces import LARGEST_VALUE, Space, Tree
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.policy.steppers import Stepper
@@ -152,6 +152,6 @@ def _checked_reward(reward: Any) -> float:
         value = reward if isinstance(reward, float) else float(np.asarray(reward).item())
     except (TypeError, ValueError):
         value = math.nan
-    if not abs(value) < 1e30:
+    if not abs(value) < LARGEST_VALUE:
         raise SeqrlError(f"reward is {reward!r:.80}. Pass one finite number.")
     return value

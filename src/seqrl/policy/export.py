@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqrl.data.spaces import Space
+from seqrl.data.spaces import LARGEST_VALUE, Space
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.files import write_atomically
@@ -21,7 +21,6 @@ from seqrl.policy.graphs import EXAMPLE_BATCH, to_onnx
 from seqrl.version import __version__
 
 RateLimit = float | Sequence[float] | Mapping[str, float]
-ABSURD = 1e15  # past this a reading is a fault, and its square would overflow
 
 
 class Controller(nn.Module):
@@ -39,7 +38,7 @@ class Controller(nn.Module):
             not leaf.dtype.startswith("float") for leaf in self.chosen.leaves for _ in leaf.low
         ]
         self.whole = constant(whole, torch.bool)
-        self.limits = None if limits is None else constant(np.minimum(limits, ABSURD))
+        self.limits = None if limits is None else constant(np.minimum(limits, LARGEST_VALUE))
 
     def inputs(self, batch: int) -> Tensors:
         limited = self.limits is not None
@@ -56,9 +55,9 @@ class Controller(nn.Module):
         observation = _recoded(inputs["observation"], self.seen, to_codes=True)
         outside = ~((observation >= self.least) & (observation <= self.most))  # NaN is outside
         # One faulty reading must not stay in the state for good.
-        inputs["observation"] = torch.where(observation.abs() < ABSURD, observation, self.mean)
+        inputs["observation"] = torch.where(observation.abs() < LARGEST_VALUE, observation, self.mean)
         for name in {"reward", "previous_action"} & inputs.keys():
-            inputs[name] = torch.where(inputs[name].abs() < ABSURD, inputs[name], 0.0)
+            inputs[name] = torch.where(inputs[name].abs() < LARGEST_VALUE, inputs[name], 0.0)
         if "previous_action" in inputs:
             inputs["previous_action"] = _recoded(inputs["previous_action"], self.chosen, True)
 
