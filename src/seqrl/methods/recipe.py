@@ -42,7 +42,10 @@ def _luck(data: Dataset) -> float:
         return 0.0
     openings = data.packed_observations(data.starts[episodes])
     openings = (openings - openings.mean(0)) / (openings.std(0) + 1e-30)
-    x, y = torch.from_numpy(openings).float(), torch.from_numpy(outlook.returns(horizon)[episodes, None])
+    x, y = (
+        torch.from_numpy(openings).float(),
+        torch.from_numpy(outlook.returns(horizon)[episodes, None]),
+    )
     return Baseline(x.shape[1]).fit(x, y, torch.arange(len(x)))
 
 

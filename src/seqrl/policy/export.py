@@ -55,7 +55,9 @@ class Controller(nn.Module):
         observation = _recoded(inputs["observation"], self.seen, to_codes=True)
         outside = ~((observation >= self.least) & (observation <= self.most))  # NaN is outside
         # One faulty reading must not stay in the state for good.
-        inputs["observation"] = torch.where(observation.abs() < LARGEST_VALUE, observation, self.mean)
+        inputs["observation"] = torch.where(
+            observation.abs() < LARGEST_VALUE, observation, self.mean
+        )
         for name in {"reward", "previous_action"} & inputs.keys():
             inputs[name] = torch.where(inputs[name].abs() < LARGEST_VALUE, inputs[name], 0.0)
         if "previous_action" in inputs:

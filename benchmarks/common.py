@@ -1,0 +1,57 @@
+"""What the benchmarks share: where data lives, the peer's environment, and tables."""
+
+import json
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "seqrl"
+REAL_DATA = Path(os.environ.get("SEQRL_TEST_DATA", ROOT.parent / "shared" / "data"))
+PEER_PACKAGES = ["torch==2.13.0", "d3rlpy==2.8.1", "mujoco", "imageio", "minari[hdf5]"]
+
+
+def d3rlpy_job(job, variables=None, **arguments):
+    """Run a job of peers/d3rlpy_worker.py. d3rlpy pins an old Gymnasium, so it lives apart."""
+    home = CACHE / "d3rlpy-env"
+    if not list(home.glob("lib/*/site-packages/d3rlpy")):
+        print("Installing d3rlpy in", home, file=sys.stderr)
+        venv.create(home, with_pip=True)
+        subprocess.run([home / "bin/pip", "install", "--quiet", *PEER_PACKAGES], check=True)
+    worker = ROOT / "benchmarks/peers/d3rlpy_worker.py"
+    return last_json(
+        [home / "bin/python", worker, job, json.dumps(arguments, default=str)], variables
+    )
+
+
+def last_json(command, variables=None):
+    """Run a command, and parse the last line that it prints."""
+    done = subprocess.run(
+        list(map(str, command)), env=os.environ | (variables or {}), capture_output=True, text=True
+    )
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def stand_in(name):
+    """A stand-in for a full D4RL set, recorded once by the script that comes with the real data."""
+    path = CACHE / "standins" / f"{name}.hdf5"
+    if not path.exists():
+        recorder = REAL_DATA.parent / "tools" / "record_standins.py"
+        if not recorder.exists():
+            raise SystemExit(f"{path} is missing. Set SEQRL_TEST_DATA, or put a D4RL file there.")
+        subprocess.run([sys.executable, recorder, path.parent, name], check=True, stdout=sys.stderr)
+    return path
+
+
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print("|" + "---|" * len(cells))

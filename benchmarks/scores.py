@@ -1,0 +1,129 @@
+"""Scores after a fixed time on one pinned core: the final weights and the default target.
+
+python benchmarks/scores.py                     the nine stand-ins and the six real samples
+python benchmarks/scores.py --peer 60           beside d3rlpy, whose scores are measured once
+python benchmarks/scores.py door-human --seconds 300 --seeds 3 --episodes 100
+python benchmarks/scores.py hopper-mixed --train='--method dt' --train='--method bc'
+"""
+
+import argparse
+import itertools
+import json
+import os
+import queue
+import shlex
+import statistics
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+from common import CACHE, REAL_DATA, d3rlpy_job, last_json, print_header, print_row, stand_in
+
+from seqrl.data.known_tasks import task_of_env
+
+FIRST_SEED = 100  # the recipe was tuned on seeds below this
+ENVS = {"hopper": "Hopper", "walker2d": "Walker2d", "halfcheetah": "HalfCheetah"}
+STAND_INS = [f"{task}-{kind}" for task in ENVS for kind in ("medium", "mixed", "medium-expert")]
+SAMPLES = [
+    f"{task}-{kind}-v2-sample"
+    for task in ("hopper", "halfcheetah")
+    for kind in ("medium", "medium-replay", "medium-expert")
+]
+OTHERS = {
+    "door-human": (REAL_DATA / "minari/D4RL/door/human-v2", "AdroitHandDoor-v1"),
+    "cartpole": (REAL_DATA / "formats/cartpole_v1.1.0.h5", "CartPole-v1"),
+    "pendulum": (REAL_DATA / "formats/pendulum_v1.1.0.h5", "Pendulum-v1"),
+}
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+
+
+def data_and_env(name):
+    if name in OTHERS:
+        return OTHERS[name]
+    env = ENVS[name.partition("-")[0]]
+    if name in SAMPLES:
+        return REAL_DATA / "d4rl" / f"{name}.hdf5", f"{env}-v4"
+    return stand_in(name), f"{env}-v5"
+
+
+def our_score(name, flags, seed, args):
+    """Through the command line. Where D4RL has no references, the score is the mean return."""
+    (data, env), seqrl = data_and_env(name), [sys.executable, "-m", "seqrl"]
+    with tempfile.TemporaryDirectory() as run:
+        budget = ["--seconds", args.seconds] if args.seconds else []
+        options = ["--out", run, "--seed", seed, "--env", env, *budget, *shlex.split(flags)]
+        last_json([*seqrl, "train", data, *options, "--json"], ONE_THREAD)
+        options = ["--env", env, "--episodes", args.episodes, "--seed", 1000 * seed]
+        result = last_json([*seqrl, "eval", run, *options, "--json"])
+    return result["mean_return" if result["normalized_score"] is None else "normalized_score"]
+
+
+def peer_score(name, seconds):
+    (data, env), kept = data_and_env(name), CACHE / "d3rlpy-scores" / f"{name}-{seconds}s.json"
+    if not kept.exists():
+        job = {"data": data, "env": env, "seconds": seconds, "seed": FIRST_SEED, "episodes": 20}
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_text(json.dumps(d3rlpy_job("score", ONE_THREAD, **job)))
+    task, achieved = task_of_env(env), json.loads(kept.read_text())["mean_return"]
+    return 100 * (achieved - task.random_return) / (task.expert_return - task.random_return)
+
+
+def one_worker_a_core():
+    cores = queue.SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        cores.put(core)
+    # A thread's affinity passes to the processes that it starts.
+    return ThreadPoolExecutor(
+        cores.qsize(), initializer=lambda: os.sched_setaffinity(0, {cores.get()})
+    )
+
+
+def main(args):
+    names, variants = args.sets or STAND_INS + SAMPLES, args.train or [""]
+    seeds, means = range(FIRST_SEED, FIRST_SEED + args.seeds), {}
+    for name in names:
+        data_and_env(name)  # record what is missing before anything is timed
+    print_header(
+        "Data", *(f"seqrl {x}".strip() for x in variants), *(f"d3rlpy, {x} s" for x in args.peer)
+    )
+    with one_worker_a_core() as pool:
+        runs = {
+            name: [
+                [pool.submit(our_score, name, x, seed, args) for seed in seeds] for x in variants
+            ]
+            + [[pool.submit(peer_score, name, seconds)] for seconds in args.peer]
+            for name in names
+        }
+        for name, cells in runs.items():
+            scores = [[run.result() for run in cell] for cell in cells]
+            means[name] = list(map(statistics.mean, scores))
+            print_row(name, *map(cell_text, scores))
+    for label, group in (("stand-ins", STAND_INS), ("real samples", SAMPLES)):
+        if len(rows := [means[name] for name in group if name in means]) > 1:
+            columns = itertools.zip_longest(*rows)
+            print_row(
+                f"**Mean of {len(rows)} {label}**",
+                *(f"**{statistics.mean(x):.1f}**" for x in columns),
+            )
+
+
+def cell_text(scores):
+    each = f" ({', '.join(f'{score:.1f}' for score in scores)})" if len(scores) > 1 else ""
+    return f"{statistics.mean(scores):.1f}{each}"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "sets", nargs="*", metavar="SET", help=", ".join([*STAND_INS, *SAMPLES, *OTHERS])
+    )
+    parser.add_argument("--seconds", type=float, default=60, help="0 lets training pick its length")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument(
+        "--train", action="append", metavar="FLAGS", help="a column; may be repeated"
+    )
+    parser.add_argument("--peer", type=int, action="append", default=[], metavar="SECONDS")
+    main(parser.parse_args())
