@@ -3,15 +3,19 @@
 from pathlib import Path
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.formats import d3rlpy, d4rl, minari
+from seqrl.data.formats import d3rlpy, d4rl, lerobot, minari, npz, pickled, robomimic
 from seqrl.data.formats.source import Source
 from seqrl.errors import SeqrlError
 
 # Each module has `recognises(source)` and `read(source)`. The first to recognise a source reads it.
 FORMATS = {
     "Minari": minari,
+    "LeRobot": lerobot,
+    "robomimic and Isaac Lab": robomimic,
     "d3rlpy": d3rlpy,
     "D4RL": d4rl,
+    "NumPy .npz": npz,
+    "pickled episodes": pickled,
 }
 
 

@@ -1,4 +1,4 @@
-"""Columns of Parquet and Arrow files as arrays. Importing this needs pyarrow."""
+"""Columns of Parquet and Arrow files as arrays. Slow to import, so readers do it late."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -6,7 +6,6 @@ Its `env_spec` names Python code. Only the id and the time limit are read from i
 import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +43,14 @@ class Extras(Record):
 def recognises(source: Source) -> bool:
     if hdf5.is_hdf5(source):
         return "episode_0" in hdf5.root(source)
-    folder = _data_folder(source.path)
-    if source.path.is_dir() or source.path.name == METADATA:
-        if (folder / MAIN_FILE).exists():
-            return True
-        with suppress(FileNotFoundError):
-            return b'"data_format"' in (folder / METADATA).read_bytes()
-    return False
+    names_folder = source.path.is_dir() or source.path.name == METADATA
+    return names_folder and is_data_folder(_data_folder(source.path))
+
+
+def is_data_folder(folder: Path) -> bool:
+    if (folder / MAIN_FILE).is_file():
+        return True
+    return (folder / METADATA).is_file() and b'"data_format"' in (folder / METADATA).read_bytes()
 
 
 def read(source: Source) -> Dataset:
@@ -72,7 +72,10 @@ def read(source: Source) -> Dataset:
     limit = spec.get("max_episode_steps")
     steps = (_steps(episode, spaces) for episode in episodes)
     data = join_episodes(source, lengths, steps, horizon=limit, **spaces)
-    name = metadata.get("dataset_id") or folder.resolve().parent.name
+    folder = folder.resolve()
+    name = (
+        metadata.get("dataset_id") or (folder.parent if folder.name == "data" else source.path).name
+    )
     data = noted(data, *notes).replace(source=str(name), env_id=spec.get("id"))
     return _restored(data, Extras(**metadata["seqrl"])) if "seqrl" in metadata else data
 
@@ -89,10 +92,7 @@ def _hdf5_episodes(file: hdf5.Group) -> Episodes:
 
 
 def _arrow_episodes(source: Source, folder: Path, metadata: Mapping[str, Any]) -> Episodes:
-    try:
-        from seqrl.data.formats import arrow
-    except ImportError:
-        raise missing_extra("Minari's Arrow and Parquet storage", "minari") from None
+    from seqrl.data.formats import arrow
 
     def episode(path: Path) -> dict[str, Any]:
         columns = arrow.read_columns(source, path)
@@ -120,7 +120,7 @@ def _spaces(source: Source, metadata: Mapping[str, Any]) -> tuple[dict[str, Spac
                 notes.append(f"{title} is left out: a {part['type']} space is not supported.")
             else:
                 raise SeqrlError(f"{title} is a {part['type']} space. Encode it as numbers.")
-        spaces[name] = Space(leaves=leaves)
+        spaces[name] = Space(leaves=tuple(leaves))
     return spaces, notes
 
 

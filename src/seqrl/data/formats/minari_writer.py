@@ -1,0 +1,92 @@
+"""Writing Minari's HDF5 storage, with raw images, so that nothing is lost."""
+
+import json
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+import h5py
+import numpy as np
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.formats import minari_spaces
+from seqrl.data.formats.minari import MAIN_FILE, METADATA, TUPLE_ITEM, Extras
+from seqrl.data.spaces import Key, Leaf, Space
+
+# Minari refuses versions newer than its own, so claim the oldest that reads the file rightly.
+VERSION = "0.5.0"
+VERSION_WITH_RAW_IMAGES = "0.6.0"
+
+
+def write_minari(data: Dataset, folder: Path, name: str) -> None:
+    """Fill `folder`, which is to become the data folder of the dataset `name`."""
+    observation_space, action_space = (
+        _storable(data.observation_space),
+        _storable(data.action_space),
+    )
+    observations, actions = data.observation_arrays, data.action_arrays
+    finals = None
+    if data.final_observations is not None:
+        finals = data.observation_space.split(data.final_observations, "final_observations")
+    with h5py.File(folder / MAIN_FILE, "w", track_order=True) as file:
+        for number, (start, end) in enumerate(zip(data.starts, data.ends, strict=True)):
+            episode = file.create_group(f"episode_{number}")
+            episode.attrs.update(id=number, total_steps=end - start)
+            for i, (leaf, array) in enumerate(
+                zip(observation_space.leaves, observations, strict=True)
+            ):
+                # Minari needs T + 1 observations. An unknown last one repeats the one before.
+                final = array[end - 1] if finals is None else finals[i][number]
+                _write_with_end(episode, _location("observations", leaf), array[start:end], final)
+            for leaf, array in zip(action_space.leaves, actions, strict=True):
+                episode[_location("actions", leaf)] = array[start:end]
+            last = np.arange(start, end) == end - 1
+            rewards = np.zeros(len(last)) if data.rewards is None else data.rewards[start:end]
+            episode["rewards"] = rewards
+            episode["terminations"] = last & data.terminated[number]
+            episode["truncations"] = last & ~data.terminated[number]
+            if data.legal_actions is not None:
+                _write_with_end(episode, "infos/action_mask", data.legal_actions[start:end], True)
+    extras = Extras(
+        observation_space=data.observation_space,
+        action_space=data.action_space,
+        has_rewards=data.rewards is not None,
+        has_final_observations=finals is not None,
+        horizon=data.horizon,
+        continuing=data.continuing,
+        d4rl_rewards=data.d4rl_rewards,
+        env_id=data.env_id,
+    )
+    name = re.sub(r"[^-\w]", "_", name)
+    metadata = {
+        "dataset_id": name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0",
+        "data_format": "hdf5",
+        "jpeg_encoding": False,
+        "minari_version": VERSION_WITH_RAW_IMAGES if observation_space.images else VERSION,
+        "total_episodes": data.episodes,
+        "total_steps": data.steps,
+        "observation_space": json.dumps(minari_spaces.describe(observation_space)),
+        "action_space": json.dumps(minari_spaces.describe(action_space)),
+        "seqrl": json.loads(extras.model_dump_json()),
+    }
+    (folder / METADATA).write_text(json.dumps(metadata))
+
+
+def _write_with_end(episode: h5py.Group, name: str, rows: np.ndarray, end: object) -> None:
+    array = episode.create_dataset(name, (len(rows) + 1, *rows.shape[1:]), rows.dtype)
+    array[:-1], array[-1] = rows, end
+
+
+def _storable(space: Space) -> Space:
+    """`space` with keys that HDF5 takes as names. `Extras` keeps the real ones."""
+
+    def escaped(key: Key) -> Key:
+        if isinstance(key, int):
+            return key
+        return {"": "%", ".": "%2E"}.get(key) or quote(key, safe=" ()[]")
+
+    return Space(leaves=tuple(x.replace(path=tuple(map(escaped, x.path))) for x in space.leaves))
+
+
+def _location(field: str, leaf: Leaf) -> str:
+    return "/".join([field, *(f"{TUPLE_ITEM}{x}" if isinstance(x, int) else x for x in leaf.path)])

@@ -1,0 +1,102 @@
+import json
+
+import format_samples as s
+import h5py
+import minari
+import numpy as np
+import pytest
+from format_samples import assert_same_tree
+from gymnasium import spaces
+
+from seqrl import load_dataset
+from seqrl.data.spaces import Space, nest, walk
+
+storages = pytest.mark.parametrize("storage", ["hdf5", "arrow", "parquet"])
+
+
+def sampled(space, extra_rows=0):
+    space.seed(0)
+    episodes = []
+    for rows in s.EPISODES:
+        steps = [dict(walk(space.sample())) for _ in range(rows.stop - rows.start + extra_rows)]
+        episodes.append(nest({path: np.stack([x[path] for x in steps]) for path in steps[0]}))
+    return space, episodes
+
+
+def joined(episodes, rows=slice(None)):
+    parts = [dict(walk(episode)) for episode in episodes]
+    return nest({path: np.concatenate([x[path][rows] for x in parts]) for path in parts[0]})
+
+
+@pytest.mark.parametrize("part", ["", "data", "data/main_data.hdf5", "data/metadata.json"])
+def test_any_path_into_the_dataset_gives_its_environment_and_spaces(part, tmp_path):
+    data = load_dataset(s.write_minari(tmp_path / "log") / part)
+    assert (data.env_id, data.horizon, data.source) == ("Sample-v3", 4, "tests/sample-v0")
+    assert (data.action_space.low, data.action_space.high) == ([-1], [1])
+
+
+@storages
+def test_nested_spaces(storage, tmp_path):
+    inner = spaces.Tuple([spaces.Discrete(4, start=-1), spaces.Box(0, 1, (2, 3), np.float64)])
+    observed = sampled(spaces.Dict(a=inner, b=spaces.MultiBinary(3)), extra_rows=1)
+    acted = sampled(spaces.Tuple([spaces.MultiDiscrete([2, 5]), spaces.Box(-2, 2, (1,))]))
+    data = load_dataset(s.write_minari(tmp_path / "log", storage, observed, acted))
+    assert_same_tree(data.observations, joined(observed[1], slice(-1)))
+    assert_same_tree(data.final_observations, joined(observed[1], slice(-1, None)))
+    assert_same_tree(data.actions, joined(acted[1]))
+    assert data.observation_space == Space.from_gymnasium(observed[0])
+    assert data.action_space == Space.from_gymnasium(acted[0])
+
+
+@storages
+@pytest.mark.parametrize(("shape", "jpeg"), [((32, 40, 3), 1), ((32, 40), 1), ((32, 40), 0)])
+def test_images_are_those_that_minari_reads(storage, shape, jpeg, tmp_path):
+    observed = sampled(spaces.Box(0, 255, shape, np.uint8), extra_rows=1)
+    path = s.write_minari(tmp_path / "log", storage, observed, jpeg=bool(jpeg))
+    expected = [episode.observations for episode in minari.MinariDataset(path / "data")]
+    s.edit_json(path / "data/metadata.json", jpeg_encoding=None)
+    assert_same_tree(load_dataset(path).observations, joined(expected, slice(-1)))
+
+
+@storages
+def test_action_masks_come_from_infos(storage, tmp_path):
+    actions = np.arange(9) % 3
+    legal = np.arange(4) <= actions[:, None]
+    infos = [{"action_mask": np.int8([*legal[rows], [0, 0, 0, 0]])} for rows in s.EPISODES]
+    acted = (spaces.Discrete(4), [actions[rows] for rows in s.EPISODES])
+    data = load_dataset(s.write_minari(tmp_path / "log", storage, acted=acted, infos=infos))
+    assert_same_tree(data.legal_actions, legal)
+
+
+@storages
+def test_text_is_left_out_with_a_note(storage, tmp_path):
+    space = spaces.Dict(mission=spaces.Text(5), position=spaces.Box(-200, 200, (2,)))
+    values = [{"mission": ["go"] * len(x), "position": x} for x in s.WITH_FINALS]
+    data = load_dataset(s.write_minari(tmp_path / "log", storage, (space, values)))
+    assert_same_tree(data.observations, {"position": s.OBSERVATIONS})
+    assert "observations.mission is left out" in data.notes[0]
+
+
+def test_old_files_keep_metadata_in_attributes_and_may_declare_no_spaces(tmp_path):
+    space = spaces.Tuple([spaces.Box(-200, 200, (2,))])
+    folder = s.write_minari(tmp_path / "old-v0", observed=(space, [(x,) for x in s.WITH_FINALS]))
+    metadata = folder / "data/metadata.json"
+    with h5py.File(folder / "data/main_data.hdf5", "a") as file:
+        file.attrs["env_spec"] = json.loads(metadata.read_text())["env_spec"]
+    metadata.unlink()
+    data = load_dataset(folder)
+    assert_same_tree(data.observations, (s.OBSERVATIONS,))
+    assert (data.env_id, data.source) == ("Sample-v3", "old-v0")
+
+
+def test_episodes_come_in_the_order_of_their_numbers(tmp_path):
+    arrays = {}
+    for i in range(12):
+        episode = {
+            "observations": [i, i + 0.5],
+            "actions": [0.0],
+            "rewards": [i],
+            "terminations": [1],
+        }
+        arrays |= {f"episode_{i}/{name}": x for name, x in episode.items()}
+    assert load_dataset(s.write_hdf5(tmp_path / "log", arrays)).returns.tolist() == list(range(12))
