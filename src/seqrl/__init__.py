@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from seqrl.api import train
     from seqrl.data.dataset import Dataset
     from seqrl.data.loading import load_dataset
+    from seqrl.data.saving import save_dataset
+    from seqrl.data.summary import inspect
     from seqrl.evaluation.collecting import collect
     from seqrl.evaluation.scoring import Evaluation, evaluate
     from seqrl.methods.bc import BC
@@ -31,8 +33,10 @@ _MODULES = {
     "collect": "evaluation.collecting",
     "evaluate": "evaluation.scoring",
     "import_transformers": "policy.transformers_import",
+    "inspect": "data.summary",
     "load_dataset": "data.loading",
     "load_policy": "policy.policy",
+    "save_dataset": "data.saving",
     "train": "api",
 }
 
@@ -49,8 +53,10 @@ __all__ = [
     "collect",
     "evaluate",
     "import_transformers",
+    "inspect",
     "load_dataset",
     "load_policy",
+    "save_dataset",
     "train",
 ]
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
-from seqrl.cli import collect, demo, evaluate, export, import_model, inspect, train
+from seqrl.cli import collect, convert, demo, evaluate, export, import_model, inspect, train
 from seqrl.errors import SeqrlError
 from seqrl.version import __version__
 
@@ -18,6 +18,7 @@ COMMANDS = {
     "train": train,
     "eval": evaluate,
     "export": export,
+    "convert": convert,
     "collect": collect,
     "import": import_model,
 }

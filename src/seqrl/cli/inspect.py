@@ -11,5 +11,7 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: Namespace) -> Outcome:
-    data = read_data(args)
-    return {"steps": data.steps, "episodes": data.episodes}, repr(data)
+    from seqrl.data.summary import inspect
+
+    summary = inspect(read_data(args))
+    return summary.model_dump(), str(summary)
