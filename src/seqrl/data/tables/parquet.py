@@ -1,0 +1,236 @@
+"""A dataset as one Parquet file: plain columns for any tool, and metadata to restore it exactly."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from seqrl.data.dataset import CHUNK_VALUES, Dataset
+from seqrl.data.spaces import Leaf, Space
+from seqrl.data.storage import allocate
+from seqrl.data.tables.options import TableOptions
+from seqrl.data.tables.scan import Block, Rows, scan
+from seqrl.data.tables.sources import METADATA_KEY
+from seqrl.data.tables.table import MAX_COLUMNS, Table, key_of
+from seqrl.errors import SeqrlError
+from seqrl.files import PARTIAL
+from seqrl.records import Record
+
+MARKS = ("episode", "step", "terminated", "truncated", "reward")
+FINAL = "final_"
+
+
+class Schema(Record):
+    observation_space: Space
+    action_space: Space
+    columns: dict[str, tuple[str, ...]]
+    """The columns of each of MARKS, and of observation, action and final observation."""
+    reward_dtype: str | None
+    continuing: bool
+    horizon: int | None
+    env_id: str | None
+    d4rl_rewards: bool
+
+    @classmethod
+    def shared_by(cls, tables: Sequence[Table]) -> Self | None:
+        """The schema of files that `write_parquet` wrote alike, if they still have its columns."""
+        stored = {table.metadata for table in tables}
+        if len(stored) > 1 or (metadata := stored.pop()) is None:
+            return None
+        try:
+            schema = cls.model_validate_json(metadata)
+        except ValueError:
+            raise SeqrlError(
+                f"{tables[0].name} has damaged metadata, or is from a newer seqrl. Write it again."
+            ) from None
+        names = {name for names in schema.columns.values() for name in names}
+        return schema if all(names == {x for x, _ in table.header} for table in tables) else None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"horizon": self.horizon, "env_id": self.env_id, "d4rl_rewards": self.d4rl_rewards}
+
+    def defaults_for(self, options: TableOptions) -> TableOptions:
+        """`options`, with what they leave open taken from the schema."""
+        defaults: dict[str, Any] = {f"{mark}_column": self.columns[mark] for mark in MARKS}
+        defaults["time_column"] = defaults.pop("step_column")
+        if options.cost_column or options.reward_expression:
+            del defaults["reward_column"]
+        categorical: list[str] = []
+        for role, space in (("observation", self.observation_space), ("action", self.action_space)):
+            defaults[f"{role}_columns"] = self.columns[role]
+            if role == "observation" or options.action_type is None:
+                counts = zip(self.columns[role], space.categories, strict=True)
+                categorical += [name for name, count in counts if count]
+        defaults["categorical_columns"] = categorical
+        defaults["action_type"] = None if all(self.action_space.categories) else "continuous"
+        unset = {name: x for name, x in defaults.items() if getattr(options, name) is None}
+        return options.replace(**unset, continuing=options.continuing or self.continuing)
+
+
+def write_parquet(data: Dataset, path: str | os.PathLike[str]) -> None:
+    """Write one row a step. The file appears only once it is complete."""
+    import pyarrow
+    import pyarrow.parquet
+
+    schema, path = _schema_of(data), Path(path)
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    rows = max(1024, 4 * CHUNK_VALUES // sum(map(len, schema.columns.values())))
+    layout = pyarrow.table(_cells(data, schema, 0, 1)).schema
+    layout = layout.with_metadata({METADATA_KEY: schema.model_dump_json()})
+    try:
+        with partial.open("wb") as file, pyarrow.parquet.ParquetWriter(file, layout) as writer:
+            for first in range(0, data.steps, rows):
+                cells = _cells(data, schema, first, min(first + rows, data.steps))
+                writer.write_table(pyarrow.table(cells, layout))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_written(tables: Sequence[Table], schema: Schema, options: TableOptions) -> Dataset | None:
+    """The dataset as it was written, or None if options or edits make it a table like any other."""
+    if options != TableOptions(continuing=options.continuing):
+        return None
+    names = {role: list(columns) for role, columns in schema.columns.items()}
+    marks = Block([name for mark in MARKS[:4] for name in names[mark]], "number", np.float64)
+    rewards = [Block(names["reward"], "number", _reading(schema.reward_dtype))]
+    rewards = rewards if schema.reward_dtype else []
+    observations = _blocks(schema.observation_space, names["observation"])
+    actions = _blocks(schema.action_space, names["action"])
+    rows = scan(tables, [marks, *rewards, *observations, *actions], ".")
+    _, steps, terminated, truncated = marks.values.T
+    last = terminated + truncated > 0
+    expected = np.append(0, np.where(last, 0, steps + 1))
+    if not all(x.complete for x in rows.blocks) or (np.append(steps, 0) != expected).any():
+        return None
+    if (np.diff(marks.values[:, 0]) != 0)[~last[:-1]].any():
+        return None
+    finals = None
+    if names["final"]:
+        ending = " OR ".join(tables[0].column(names[mark][0]).sql for mark in MARKS[2:4])
+        ends = [
+            replace(x, source=f"(FROM {x.source} WHERE {ending})", most_rows=int(last.sum()))
+            for x in tables
+        ]
+        blocks = _blocks(schema.observation_space, names["final"])
+        finals = _tree(scan(ends, blocks, "."), blocks, schema.observation_space)
+    return Dataset.from_arrays(
+        observations=_tree(rows, observations, schema.observation_space),
+        actions=_tree(rows, actions, schema.action_space),
+        rewards=rewards[0].values.astype(schema.reward_dtype, copy=False) if rewards else None,
+        terminations=terminated,
+        truncations=truncated,
+        final_observations=finals,
+        observation_space=schema.observation_space,
+        action_space=schema.action_space,
+        continuing=schema.continuing or options.continuing,
+    ).replace(**schema.facts)
+
+
+def _schema_of(data: Dataset) -> Schema:
+    observed = data.observation_space.names("observation")
+    wanted = {
+        "observation": observed,
+        "action": data.action_space.names("action"),
+        **{mark: [] if mark == "reward" and data.rewards is None else [mark] for mark in MARKS},
+        "final": [] if data.final_observations is None else [FINAL + name for name in observed],
+    }
+    for what, present in (
+        ("images", data.observation_space.images),
+        ("legal-action masks", data.legal_actions is not None),
+        (f"over {MAX_COLUMNS:,} columns", sum(map(len, wanted.values())) > MAX_COLUMNS),
+    ):
+        if present:
+            raise SeqrlError(f"A table cannot hold {what}, as {data.source} has. Write Minari.")
+    columns: dict[str, tuple[str, ...]] = dict.fromkeys(wanted, ())
+    taken = set()
+    for role, name in [(key, x.strip()) for key, names in wanted.items() for x in names]:
+        while key_of(name) in taken:  # an observation may itself be called step or reward
+            name += "_2"
+        taken.add(key_of(name))
+        columns[role] += (name,)
+    return Schema(
+        observation_space=data.observation_space,
+        action_space=data.action_space,
+        columns=columns,
+        reward_dtype=None if data.rewards is None else data.rewards.dtype.name,
+        continuing=data.continuing,
+        horizon=data.horizon,
+        env_id=data.env_id,
+        d4rl_rewards=data.d4rl_rewards,
+    )
+
+
+def _cells(data: Dataset, schema: Schema, first: int, stop: int) -> dict[str, Any]:
+    import pyarrow
+
+    rows = np.arange(first, stop)
+    episodes = np.searchsorted(data.ends, rows, side="right")
+    last, terminated = rows + 1 == data.ends[episodes], data.terminated[episodes]
+    observed, acted = data.observation_space, data.action_space
+    columns = {
+        "episode": [episodes],
+        "step": [rows - data.starts[episodes]],
+        "observation": _flat(observed, [x[first:stop] for x in data.observation_arrays]),
+        "action": _flat(acted, [x[first:stop] for x in data.action_arrays]),
+        "reward": [] if data.rewards is None else [_storable(data.rewards[first:stop])],
+        "terminated": [last & terminated],
+        "truncated": [last & ~terminated],
+    }
+    if data.final_observations is not None:
+        finals = observed.split(data.final_observations, "final_observations")
+        columns["final"] = _flat(observed, [x[episodes] for x in finals])
+    return {
+        name: pyarrow.array(
+            values, "string" if values.dtype == object else None, ~last if role == "final" else None
+        )
+        for role, arrays in columns.items()
+        for name, values in zip(schema.columns[role], arrays, strict=True)
+    }
+
+
+def _flat(space: Space, arrays: list[np.ndarray]) -> list[np.ndarray]:
+    columns: list[np.ndarray] = []
+    for leaf, array in zip(space.leaves, arrays, strict=True):
+        if leaf.labels:
+            array = np.array(_texts(leaf), object)[array.astype(int)]
+        columns += list(_storable(array).reshape(len(array), -1).T)
+    return columns
+
+
+def _storable(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind in "iu" and max(-int(array.min()), int(array.max())) > 2**53:
+        raise SeqrlError("A table cannot hold whole numbers above 2**53 exactly. Write Minari.")
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+def _texts(leaf: Leaf) -> list[str]:
+    return [str(label) for label in leaf.labels]
+
+
+def _reading(dtype: str | None) -> type:
+    return np.float32 if dtype == "float32" else np.float64
+
+
+def _blocks(space: Space, names: list[str]) -> list[Block]:
+    return [
+        Block(names[place], "label", codes={text: i for i, text in enumerate(_texts(leaf))})
+        if leaf.labels
+        else Block(names[place], "number", _reading(leaf.dtype))
+        for leaf, place in space.packed
+    ]
+
+
+def _tree(rows: Rows, blocks: list[Block], space: Space) -> Any:
+    arrays = []
+    for leaf, block in zip(space.leaves, blocks, strict=True):
+        array = block.values
+        if array.dtype != leaf.dtype:
+            array = allocate(array.shape, np.dtype(leaf.dtype))
+            array[:] = block.values
+        arrays.append(array.reshape(len(rows), *leaf.shape))
+    return space.join(arrays)

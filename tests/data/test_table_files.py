@@ -1,0 +1,156 @@
+"""Files as people save them give the clean file's result, or a message that names the cause."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from seqrl import SeqrlError, load_dataset
+from seqrl.cli.data_options import TABLE_FLAGS
+from seqrl.data.tables import TableOptions, is_table
+
+CLEAN = """episode,step,obs_a,obs_b,action,reward
+1,0,0.5,1200.25,0.25,-1.5
+1,1,1.5,2,0.5,-2
+2,0,2.5,3,0.75,-3
+2,1,3.5,4,1.25,-4
+"""
+HEADER, *LINES = CLEAN.splitlines(keepends=True)
+FRAME = pd.DataFrame([map(float, x.split(",")) for x in LINES], columns=HEADER.strip().split(","))
+SAVED = {
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal comma": CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
+    "thousands": CLEAN.replace("1200.25", '"1,200.25"'),
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "header": " Episode , STEP,Obs A,Obs B,Action,Reward \n" + "".join(LINES),
+    "title": "Plant 4; line 2\nExported,today,,,,\n\n" + CLEAN,
+    "blank rows": HEADER + "\n,,,,,\n".join(LINES) + "  \n\n",
+    "joined exports": HEADER + HEADER.join(LINES),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "minus signs": CLEAN.replace("-", "−"),
+    "newest first": HEADER + "".join(LINES[::-1]),
+    "interleaved": HEADER + "".join(LINES[i] for i in (2, 0, 1, 3)),
+    "json lines": "\ufeff" + FRAME.to_json(orient="records", lines=True),
+}
+
+
+def assert_clean(data):
+    np.testing.assert_array_equal(data.observations, FRAME[["obs_a", "obs_b"]])
+    assert data.observations.dtype == np.float32
+    assert data.actions.tolist() == [[0.25], [0.5], [0.75], [1.25]]
+    assert (data.returns.tolist(), data.ends.tolist()) == ([-3.5, -7], [2, 4])
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="log.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_dataset(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_saved_file_gives_the_clean_result_whatever_its_name(read, way):
+    assert_clean(read(SAVED[way], "log.dat"))
+
+
+def test_frames_and_parquet_give_the_clean_result(read):
+    assert_clean(load_dataset(FRAME))
+    assert_clean(load_dataset(FRAME.set_index(["episode", "step"])))
+    assert_clean(load_dataset(pa.table(FRAME).to_reader()))
+    assert_clean(read(FRAME.to_parquet(), "log"))
+
+
+def test_another_encoding_is_refused_until_it_is_named(read):
+    with pytest.raises(SeqrlError, match="--encoding"):
+        read(CLEAN.encode("utf-16"))
+    assert_clean(read(CLEAN.encode("utf-16"), encoding="utf-16"))
+
+
+def test_an_ambiguous_decimal_mark_is_asked_for(read):
+    text = "episode;obs;action\n1;1,234;a\n1;5;b\n"
+    with pytest.raises(SeqrlError, match=r"'1,234' in column 'obs'.*--decimal"):
+        read(text)
+    assert read(text, decimal=".").observations[0] == 1234
+    assert read(text, decimal=",").observations[0] == np.float32(1.234)
+
+
+def test_a_bad_value_is_refused_with_the_line_that_an_editor_shows(read):
+    text = 'Title\n\nepisode,note,obs,action\n1,"two\nlines",1,0.5\n\n,,,\n1,,oops,0.5\n'
+    with pytest.raises(SeqrlError, match=r"log.csv, line 8: column 'obs' holds 'oops'"):
+        read(text)
+
+
+@pytest.mark.parametrize("cells", [["ERR"] * 600 + ["1.5"], ["21 °C", "22 °C"], ["1", "inf"]])
+def test_words_among_numbers_make_no_categories(read, cells):
+    with pytest.raises(SeqrlError, match="not a finite number"):
+        read("episode,obs,action\n" + "".join(f"1,{cell},0.5\n" for cell in cells))
+
+
+def test_lists_and_structs_are_spread_and_late_keys_are_seen(read):
+    rows = [{"obs": [i, 0.5], "action": {"x": 0.5}} for i in range(4)]
+    rows[1]["terminated"] = True
+    data = read("\n".join(map(json.dumps, rows)), missing=0)
+    assert data.observation_space.names("") == ["obs_0", "obs_1"]
+    assert data.action_space.names("") == ["action.x"]
+    assert (data.observations[:, 0].tolist(), data.ends.tolist()) == ([0, 1, 2, 3], [2, 4])
+    rows[2]["obs"].append(1)
+    with pytest.raises(SeqrlError, match="line 3: the list in column 'obs' has 3 values"):
+        read("\n".join(map(json.dumps, rows)), missing=0)
+    assert read('episode,obs,action\n1,"[1.5, 2]",0.5\n').observations.tolist() == [[1.5, 2]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", b"", "is empty"),
+        ("a.csv", HEADER, "no rows"),
+        ("a.csv", CLEAN[:-12], "line 5 has 3"),
+        ("a.csv", CLEAN + '2,2,1,1,1,"4', "line 6 has a quote"),
+        ("a.csv", bytes(range(256)) * 9, "not UTF-8"),
+        ("a.csv", "a," * 2**21, "more than 2 MB"),
+        ("a.csv", "a," * 20_000 + "a\n", "more than 10,000 columns"),
+        ("a.csv", CLEAN.replace("obs_b", "obs_a"), "2 columns called 'obs_a'"),
+        ("a.jsonl", "\n\n" + SAVED["json lines"][1:-9], "line 6 is not JSON"),
+        ("a.parquet", FRAME.to_parquet()[:-99], "damaged or cut short"),
+    ],
+    ids=lambda x: x if isinstance(x, str) and len(x) < 30 else "",
+)
+def test_damaged_and_oversized_files_are_refused(read, name, content, cause):
+    with pytest.raises(SeqrlError, match=cause):
+        read(content, name)
+
+
+def test_odd_paths_and_names_stay_text(read, tmp_path):
+    (tmp_path / "it's 1x.csv").write_text(HEADER + LINES[0])
+    text = CLEAN.replace("obs_a", '"obs\'); --"""').replace("reward", '"cost, [€]"')
+    assert_clean(read(text, "it's [1]*.csv", reward_column="cost, [€]"))
+    assert_clean(read(text, reward_expression="`cost, [€]`"))
+
+
+def test_a_folder_or_glob_is_read_in_natural_order(tmp_path):
+    (tmp_path / "notes.md").write_text("one, two")
+    assert not is_table(tmp_path)
+    (tmp_path / "day2.csv").write_text(HEADER + "".join(LINES[:2]))
+    FRAME[2:].assign(episode=1).to_parquet(tmp_path / "day10.parquet")
+    assert_clean(load_dataset(tmp_path / "day*"))
+    assert "notes.md" in load_dataset(tmp_path).notes[0]
+    FRAME.drop(columns="obs_b").to_parquet(tmp_path / "day11.parquet")
+    with pytest.raises(SeqrlError, match=r"day11\.parquet lacks the column 'obs_b'"):
+        load_dataset(tmp_path)
+
+
+def test_every_option_is_a_flag_that_costs_no_imports(cli, tmp_path):
+    assert list(TABLE_FLAGS) == list(TableOptions.model_fields)
+    code = "import sys, seqrl.cli.data_options; assert not {'numpy', 'pydantic'} & {*sys.modules}"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    (tmp_path / "log.csv").write_text(CLEAN.replace("-4", ""))
+    flags = ["--cost-column", "reward", "--missing", "-9", "--header-line", "1"]
+    assert cli.json("inspect", tmp_path / "log.csv", *flags)["return_max"] == 12
