@@ -24,7 +24,8 @@ def main(args):
     with one_worker_a_core() as pool:
         runs = {}
         for backbone, kind in cells:
-            flags = f"--method {KINDS[kind].name} --model.backbone {backbone} --model.action-tokens false"
+            flags = f"--method {KINDS[kind].name} --model.backbone {backbone}"
+            flags += " --model.action-tokens false"
             runs[backbone, kind] = [
                 pool.submit(our_score, x, flags, FIRST_SEED, args) for x in SETS
             ]

@@ -37,7 +37,7 @@ def test_train_eval_and_collect(cli, data, tmp_path):
         [12] * 3,
         None,
     )
-    assert "Mean return    0 " in cli.text("eval", run, *env, "--target-return", 0)
+    assert "Mean return    0 " in cli.text("eval", run, *env, "--target-return", "-1e-3")
 
     cli.json("collect", run, *env, "--episodes", 4, "--out", tmp_path / "again")
     assert seqrl.load_dataset(tmp_path / "again").returns.tolist() == [12] * 4

@@ -50,7 +50,7 @@ def train(
         method: Settings such as `SlimDT()`, or a method's name.
         steps: Exactly this many updates.
         seconds: Train for this long instead. With neither, the length follows from the data.
-        seed: With `steps`, the same seed gives the same weights on the same machine.
+        seed: With `steps`, the same seed gives the same weights on the same CPU and threads.
         env: Where the policy will run. Its spaces are checked, and its time limit is used.
         out: A run folder, for the policy, metrics and checkpoints.
         resume: Go on with the run in `out`, which must have the same data and settings.
@@ -78,7 +78,7 @@ def train(
         model = method.build(task).to(place)
         model.prepare(data)
         trainer, run = Trainer(model, place), None
-        trainer.seconds = time.perf_counter() - began
+        trainer.seconds = trainer.setup = time.perf_counter() - began
         if folder:
             identity = {"data": data.fingerprint, "method": method.name, **dict(plan)}
             identity |= method.model_dump(mode="json")

@@ -84,8 +84,8 @@ def test_the_mean_reward_ahead_never_crosses_a_gap():
 def test_an_episode_cut_short_is_completed_from_the_others():
     data = episodes_of([[1, 1, 1, 1], [3, 3, 3, 3], [5, 5]])
     # Others earned 2 a step from there. It led by 2 a step, which half an episode earns half of.
-    assert Outlook(data).returns(4).tolist() == [4, 12, 10 + 2 * (2 + 1)]
-    assert Outlook(episodes_of([[1, 1, 1, 1], [5, 5]], terminated=[1])).returns(4).tolist() == [
+    assert Outlook(data, 4).returns.tolist() == [4, 12, 10 + 2 * (2 + 1)]
+    assert Outlook(episodes_of([[1, 1, 1, 1], [5, 5]], terminated=[1]), 4).returns.tolist() == [
         4,
         10,
     ]

@@ -50,6 +50,30 @@ def test_a_fragment_of_costs_is_not_the_best_episode_and_the_guess_can_be_overru
     assert load_dataset(log, short_episodes="terminated").terminated.tolist() == [0, 1, 0, 0, 0]
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [range(37, 100), *[range(100)] * 20, range(5)],  # the log starts and ends mid-episode
+        [range(4), *(range(94 + day % 3) for day in range(21))],  # days of nearly equal length
+    ],
+)
+def test_fragments_at_either_end_of_a_log_of_costs_do_not_set_the_target(steps):
+    log = pd.DataFrame(
+        [(i, t) for i, x in enumerate(steps) for t in x], columns=["episode", "step"]
+    )
+    log = log.assign(obs=0.5, action=0.5, reward=-1 - np.random.default_rng(0).random(len(log)))
+    task = Task.of(load_dataset(log))
+    assert task.best_return(task.horizon) < -120
+
+
+def test_several_files_are_one_log(tmp_path, cli):
+    log = episodes([3, 3], [1, 2])
+    for i in (0, 1):
+        log[3 * i : 3 * i + 3].to_csv(tmp_path / f"{i}.csv", index=False)
+    assert cli.json("inspect", tmp_path / "0.csv", tmp_path / "1.csv")["episodes"] == 2
+    assert "each is a table" in cli.refusal("inspect", tmp_path / "0.csv", tmp_path / "2.csv")
+
+
 def test_the_unfinished_episode_is_the_last_in_time():
     data = load_dataset(frame(episode=list("aabbbcccc"), time=[8, 9, 0, 1, 2, 3, 4, 5, 6]))
     assert data.terminated.tolist() == [False, True, True]

@@ -59,6 +59,13 @@ def test_an_environment_that_never_ends_is_capped(sign_run):
     assert (longer.lengths, longer.target_return) == ([40, 40], pytest.approx(40))
 
 
+def test_a_time_limit_around_a_users_own_class_is_the_horizon(sign_run):
+    result = seqrl.evaluate(
+        sign_run, lambda: gymnasium.wrappers.TimeLimit(FollowTheSign(length=99), 30)
+    )
+    assert (result.horizon, result.lengths[0], result.target_return) == (30, 30, pytest.approx(30))
+
+
 def test_an_explicit_target_is_spread_over_the_environments_horizon():
     class Paid(gymnasium.Env):
         observation_space, action_space = (

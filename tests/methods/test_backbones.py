@@ -2,10 +2,11 @@ import pytest
 import torch
 from own_backbone import GruSlimDT
 from remember_a_cue import RememberTheCue, logs
-from toy_tasks import TINY, FollowTheSign, sign_data, through_torch
+from toy_tasks import TINY, FollowTheSign, episodes_of, sign_data, through_torch
 
 import seqrl
 from seqrl.data.task import Task
+from seqrl.data.windows import WindowSampler
 from seqrl.nn.backbones import MIXERS, Shape, Stack
 from seqrl.nn.backbones.state_space import scan
 from seqrl.nn.dropout import Dropout
@@ -93,16 +94,26 @@ def test_a_recurrent_model_trains_on_the_history_that_it_acts_on():
     for _ in range(40):
         last_rows, windows = model.lanes.clone(), model.sample()
         model.loss(windows)
-    whole = type(model.sampler)(data, 23, 1, torch.device("cpu"))
+    whole = WindowSampler(data, 23, 1, torch.device("cpu"))
     whole.labels = model.sampler.labels
     _, memory = model.read(whole.gather(last_rows), model.backbone.empty_memory(len(last_rows)))
     torch.testing.assert_close(list(model.carried.buffers()), memory, atol=1e-4, rtol=1e-4)
 
 
 def test_the_state_space_backbone_remembers_a_cue_for_200_steps():
-    method = seqrl.BC(backbone="state-space", context=201, width=16, layers=1, batch_size=8)
-    policy = through_torch(seqrl.train(logs(), method, steps=300))
+    method = seqrl.BC(
+        backbone="state-space", context=201, width=32, batch_size=8, learning_rate=0.01
+    )
+    policy = through_torch(seqrl.train(logs(), method, steps=800))
     assert seqrl.evaluate(policy, RememberTheCue, episodes=24).mean_return >= 0.95
+
+
+def test_walking_through_episodes_draws_every_step_equally():
+    sampler = WindowSampler(episodes_of([[0] * 90, *[[0] * 10] * 9]), 5, 1, torch.device("cpu"))
+    lanes = sampler.any_windows(2000)
+    for _ in range(200):
+        lanes = sampler.next_windows(lanes)
+    assert (lanes < 90).float().mean() == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_backbone_from_outside_trains_streams_and_loads(tmp_path):

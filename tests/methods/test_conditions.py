@@ -79,6 +79,41 @@ def test_a_fragment_of_a_log_of_costs_changes_neither_target_nor_labels(encoding
     assert low < after[-5] < high
 
 
+def test_one_long_episode_does_not_make_fragments_of_the_rest():
+    data = episodes_of([*(np.full(100, x) for x in np.linspace(1, 2, 50)), np.ones(250)])
+    task, labels = Task.of(data), prepared(seqrl.SlimDT(baseline=False), data).sampler.labels
+    assert (task.horizon, task.best_return(100)) == (100, pytest.approx(200))
+    assert labels[data.starts[[0, 49]], 0].tolist() == pytest.approx([-2, 2], abs=1e-3)
+
+
+def test_an_explicit_target_is_never_clipped_and_the_default_stays_within_the_data():
+    data = episodes_of([[1.0] * 10, [2.0] * 10])
+    model = prepared(seqrl.SlimDT(), data)
+
+    def first_condition(target, automatic=0):
+        commands = {"target_return": target, "horizon": 10, "automatic": automatic}
+        return conditions_while_acting(model, data, [0], lambda _: commands).item()
+
+    assert first_condition(20) < first_condition(30) < first_condition(1000) < 3
+    assert first_condition(1000, automatic=1) == first_condition(0, automatic=1) == 2
+
+
+def test_a_reward_that_comes_only_at_the_end_is_learned_by_default():
+    class Delayed(FollowTheSign):
+        def step(self, action):
+            observation, reward, _, ended, info = super().step(action)
+            self.earned = reward + (self.earned if self.steps > 1 else 0)
+            return observation, self.earned * ended, False, ended, info
+
+    env = Delayed(length=300)
+    data = record(
+        env, lambda episode, _: env.action_for(-env.sign if episode % 3 else env.sign), 30
+    )
+    policy = through_torch(seqrl.train(data, seqrl.SlimDT(**TINY), steps=150))
+    assert seqrl.evaluate(policy, lambda: env, episodes=2).returns == [300, 300]
+    assert seqrl.evaluate(policy, lambda: env, episodes=2, target_return=0).returns == [0, 0]
+
+
 def test_short_costly_fragments_are_not_learned_as_good():
     class Costs(FollowTheSign):
         def step(self, action):
@@ -112,7 +147,7 @@ def test_any_scale_of_reward_gives_the_same_labels(scale):
     "method",
     [
         seqrl.SlimDT(**TINY),
-        seqrl.SlimDT(**TINY, injector="concat", placement="before"),
+        seqrl.SlimDT(**TINY, injector="concat", placement="before", projection=8),
         seqrl.SlimDT(**TINY, injector="kv-q", placement="before"),
         seqrl.SlimDT(**TINY, backbone="state-space", return_encoding="total"),
         seqrl.SlimDT(**TINY, discount=0.9),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from run_onnx import OnnxController
-from toy_tasks import TINY, record
+from toy_tasks import TINY, record, through_torch
 
 import seqrl
 
@@ -114,3 +114,14 @@ def test_legal_action_masks_in_training_evaluation_and_acting():
     for legal, message in (([0, 0, 0, 0], "allows no choice"), ([0, 2], "Give 4 flags")):
         with pytest.raises(seqrl.SeqrlError, match=message):
             actor.act([0], legal=legal)
+
+
+def test_a_mask_applies_when_the_data_never_used_one_of_the_actions():
+    data = seqrl.Dataset.from_arrays(
+        observations=np.zeros((9, 1)), actions=[0, *[2] * 8], continuing=True
+    )
+    played = seqrl.collect(
+        HighestLegal, through_torch(seqrl.train(data, seqrl.BC(**TINY), steps=50))
+    )
+    assert played.legal_actions.shape == (100, 4)
+    np.testing.assert_array_equal(played.actions, 2 * played.legal_actions[:, 2])

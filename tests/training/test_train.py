@@ -34,6 +34,7 @@ def test_seconds_fit_the_whole_schedule():
     assert [warm_up(0.1, True, spent) for spent in (0.05, 0.1, 0.55, 1)] == pytest.approx(
         [0.5, 1, 0.5, 0]
     )
+    assert budget.spent(0.5, 20, setup=20) < 0.001 and budget.spent(9, 30, setup=20) == 0.25
     assert warm_up(0.1, False, 0.9) == 1
     assert seqrl.train(DATA, METHOD, seconds=1e-9).config.provenance["steps"] == 1
     assert seqrl.train(DATA, METHOD, seconds=0.3).config.provenance["seconds"] >= 0.3

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -25,7 +26,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = list(sys.argv[1:] if argv is None else argv)
+    argv = _with_negative_values(sys.argv[1:] if argv is None else argv)
     try:
         args = _parser(argv).parse_args(argv or ["--help"])
         with _stdout_to_stderr():
@@ -41,6 +42,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         hint = " To go on, repeat the command with --resume." if argv[:1] == ["train"] else ""
         return _fail(f"Interrupted.{hint}", 130)
     return 0
+
+
+def _with_negative_values(argv: Sequence[str]) -> list[str]:
+    """argparse would take the value in `--target-return -1e3` for a flag, but not after an `=`."""
+    words: list[str] = []
+    for word in argv:
+        if words and re.fullmatch("--[^=]+", words[-1]) and re.fullmatch("-(?!-|h$).+", word):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
 
 
 def _parser(argv: list[str]) -> argparse.ArgumentParser:

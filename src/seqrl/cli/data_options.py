@@ -37,11 +37,8 @@ TABLE_FLAGS = {
 
 
 def add_data_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a file, folder, quoted glob or dataset id")
-    add_table_arguments(parser)
-
-
-def add_table_arguments(parser: ArgumentParser) -> None:
+    about = "a file, a folder, a dataset id, or several tables of one log"
+    parser.add_argument("data", nargs="+", metavar="DATA", help=about)
     group = parser.add_argument_group("tables", "NAMES are comma-separated names or globs.")
     for name, (value, about) in TABLE_FLAGS.items():
         flag = "--" + name.replace("_", "-")
@@ -55,4 +52,5 @@ def add_table_arguments(parser: ArgumentParser) -> None:
 def read_data(args: Namespace) -> "Dataset":
     from seqrl.data.loading import load_dataset
 
-    return load_dataset(args.data, **{k: x for k, x in vars(args).items() if k in TABLE_FLAGS})
+    source = args.data[0] if len(args.data) == 1 else args.data
+    return load_dataset(source, **{k: x for k, x in vars(args).items() if k in TABLE_FLAGS})

@@ -42,8 +42,9 @@ def _add_model_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     method = method_loader(early.parse_known_args(argv)[0].method)()
     group = parser.add_argument_group(f"settings of {method.name}", method.__doc__)
     for name, field in method.model_fields.items():
-        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-        switch = bool in (field.annotation, *get_args(field.annotation))
+        kinds = (field.annotation, *get_args(field.annotation))  # with the members of a union
+        choices = [x for kind in kinds if get_origin(kind) is Literal for x in get_args(kind)]
+        switch = bool in kinds
         default = "" if field.default is None else f" (default: {str(field.default).lower()})"
         group.add_argument(
             *dict.fromkeys([f"--{MODEL}{name.replace('_', '-')}", f"--{MODEL}{name}"]),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import gymnasium
 
 CHUNK_VALUES = 2**20
+SAMPLE_ROWS = 50_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -127,6 +128,24 @@ class Dataset:
         return self.ends - self.lengths
 
     @cached_property
+    def typical_length(self) -> int:
+        """The length of the episode that the median step belongs to."""
+        lengths = np.sort(self.lengths)
+        return int(lengths[np.searchsorted(lengths.cumsum(), self.steps / 2, side="right")])
+
+    @property
+    def time_limited(self) -> bool:
+        """Whether the clock, more than the task, ended the episodes."""
+        return bool(2 * self.lengths[~self.terminated].sum() > self.steps)
+
+    @property
+    def time_limit(self) -> int:
+        """The declared horizon, else the one that the episodes suggest."""
+        return self.horizon or (
+            self.typical_length if self.time_limited else int(self.lengths.max())
+        )
+
+    @cached_property
     def returns(self) -> np.ndarray | None:
         """[E] The total reward of each episode, as logged."""
         if self.rewards is None:
@@ -159,8 +178,20 @@ class Dataset:
         parts = [x[rows].reshape(len(rows), -1) for leaf, x in pairs if leaf.kind != "image"]
         return np.hstack([np.zeros((len(rows), 0)), *parts])
 
+    def episodes_of(self, rows: Any) -> Any:
+        return np.searchsorted(self.ends, rows, side="right")
+
+    def some_rows(self, episodes: np.ndarray | None = None) -> np.ndarray:
+        """Enough rows to fit a scale on, always the same. `episodes` [E] flags where from."""
+        lengths = self.lengths if episodes is None else self.lengths * episodes
+        ends = np.cumsum(lengths)
+        places = np.arange(min(ends[-1], SAMPLE_ROWS))
+        if ends[-1] > SAMPLE_ROWS:
+            places = np.sort(np.random.default_rng(0).integers(ends[-1], size=SAMPLE_ROWS))
+        return places + (self.ends - ends)[np.searchsorted(ends, places, side="right")]
+
     def locate(self, row: int) -> str:
-        episode = int(np.searchsorted(self.ends, row, side="right"))
+        episode = self.episodes_of(row)
         return f"episode {episode}, step {row - self.starts[episode]} (row {row})"
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from seqrl.errors import SeqrlError
 
 
 def load_dataset(source: Any, *, continuing: bool = False, **table_options: Any) -> Dataset:
-    """Read logged episodes from a file, a folder, a dataset id, a glob of tables or a data frame.
+    """Read logged episodes from a file, a folder, an id, a glob or list of tables, or a frame.
 
     `continuing` says that the task never ends. `table_options` are the fields of
     `seqrl.data.tables.TableOptions`, and apply to tables only.
@@ -33,6 +33,11 @@ def load_dataset(source: Any, *, continuing: bool = False, **table_options: Any)
 
     if is_table(source):
         return read_table(source, TableOptions(continuing=continuing, **table_options))
+    if isinstance(source, list):
+        raise SeqrlError(
+            "Several sources can be read together only if each is a table that exists. Check the "
+            "paths, or give one dataset. For arrays, use Dataset.from_arrays."
+        )
     if path is None:
         raise SeqrlError(
             f"Cannot load a {type(source).__name__}. Give a path, a dataset id or a data frame; "

@@ -1,5 +1,7 @@
 """Hindsight labels made from rewards."""
 
+import copy
+
 import numpy as np
 
 from seqrl.data.dataset import Dataset
@@ -60,49 +62,54 @@ class Outlook:
     step on, moved by how far it had been ahead of them.
     """
 
-    def __init__(self, data: Dataset) -> None:
+    def __init__(self, data: Dataset, horizon: int) -> None:
         assert data.rewards is not None
-        self.data, self.longest = data, int(data.lengths.max())
-        self.totals = running_total(data.rewards)
-        steps = steps_in_episode(data)
-        running = np.bincount(steps)
-        ending = np.bincount(data.lengths[data.terminated] - 1, minlength=self.longest)
-        self.rewards = np.bincount(steps, data.rewards) / running  # [longest] mean at each step
-        self.survival = 1 - ending / running
+        self.data, self.horizon, self.longest = data, horizon, int(data.lengths.max())
+        running = np.bincount(data.lengths - 1)[::-1].cumsum()[::-1]  # episodes at each step
+        self._rewards = np.bincount(steps_in_episode(data), data.rewards) / running
+        self._totals = running_total(data.rewards)
+        self._survival = 1 - np.bincount(data.lengths - 1, data.terminated) / running
 
-    def tails(self, horizon: int, discount: float = 1.0) -> np.ndarray:
-        """[E] The return expected between each episode's last row and `horizon`."""
+    def within(self, horizon: int) -> "Outlook":
+        other = copy.copy(self)
+        other.horizon = horizon
+        return other
+
+    @property
+    def reliable(self) -> np.ndarray:
+        """[E] Which episodes were seen for long enough to count as evidence of a return."""
         data = self.data
-        cut = np.flatnonzero(~data.terminated & (data.lengths < horizon))
-        tails = np.zeros(data.episodes)
+        return data.terminated | (2 * data.lengths >= min(self.horizon, data.typical_length))
+
+    @property
+    def returns(self) -> np.ndarray:
+        """[E] Each episode's return within the horizon."""
+        return self._earned() + self.tails()
+
+    def tails(self, discount: float = 1.0) -> np.ndarray:
+        """[E] The return expected between each episode's last row and the horizon."""
+        data, tails = self.data, np.zeros(self.data.episodes)
+        cut = np.flatnonzero(~data.terminated & (data.lengths < self.horizon))
         if len(cut):
-            lengths = data.lengths[cut]
-            rewards = self._extended(self.rewards, horizon)
-            carried = discount * self._extended(self.survival, horizon)
-            typical, steps_left = _backward_sums(np.stack([rewards, np.ones(horizon)]), carried)
-            earned = self.totals[data.ends[cut]] - self.totals[data.starts[cut]]
+            lengths, rewards = data.lengths[cut], self._extended(self._rewards)
+            carried = discount * self._extended(self._survival)
+            typical, steps_left = _backward_sums(
+                np.stack([rewards, np.ones_like(rewards)]), carried
+            )
+            lead = self._earned()[cut] - np.cumsum(rewards)[lengths - 1]
             # Dividing by a full episode's length trusts the lead as far as it was observed.
-            lead = (earned - np.cumsum(rewards)[lengths - 1]) / min(horizon, self.longest)
+            lead /= np.maximum(lengths, min(self.horizon, data.typical_length))
             tails[cut] = typical[lengths] + lead * steps_left[lengths]
         return tails
 
-    def returns(self, horizon: int) -> np.ndarray:
-        """[E] Each episode's return over `horizon` steps."""
-        data = self.data
-        ends = data.starts + np.minimum(data.lengths, horizon)
-        return self.totals[ends] - self.totals[data.starts] + self.tails(horizon)
+    def _earned(self) -> np.ndarray:
+        starts, lengths = self.data.starts, np.minimum(self.data.lengths, self.horizon)
+        return self._totals[starts + lengths] - self._totals[starts]
 
-    def reliable(self, horizon: int) -> np.ndarray:
-        """[E] Which episodes were seen for long enough to count as evidence of a return."""
-        return self.data.terminated | (2 * self.data.lengths >= min(horizon, self.longest))
-
-    def best_return(self, horizon: int) -> float:
-        return float(self.returns(horizon)[self.reliable(horizon)].max())
-
-    def _extended(self, profile: np.ndarray, horizon: int) -> np.ndarray:
+    def _extended(self, profile: np.ndarray) -> np.ndarray:
         """Past the longest episode, things go on as in its second half."""
-        beyond = np.full(max(0, horizon - self.longest), profile[self.longest // 2 :].mean())
-        return np.concatenate([profile[:horizon], beyond])
+        beyond = np.full(max(0, self.horizon - self.longest), profile[self.longest // 2 :].mean())
+        return np.concatenate([profile[: self.horizon], beyond])
 
 
 def _backward_sums(values: np.ndarray, carried: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ class Task(Record):
     observations: Statistics
     actions: Statistics
     horizon: int
-    """The time limit: the environment's, else the data's, else the longest episode."""
+    """The time limit: the environment's, else the data's, else the one that episodes suggest."""
     longest_episode: int
     time_limited: bool
     """Whether the clock, more than the task, ended the episodes."""
@@ -48,11 +48,11 @@ class Task(Record):
     @classmethod
     def of(cls, data: Dataset) -> Self:
         longest = int(data.lengths.max())
-        horizon = data.horizon or longest
+        horizon = data.time_limit
         best_returns = {}
         if data.rewards is not None and not data.continuing:
-            outlook = Outlook(data)
-            best_returns = {h: outlook.best_return(h) for h in _horizons(data, horizon, longest)}
+            for outlook in map(Outlook(data, horizon).within, _horizons(data, horizon, longest)):
+                best_returns[outlook.horizon] = outlook.returns[outlook.reliable].max()
         return cls(
             observation_space=data.observation_space,
             action_space=data.action_space,
@@ -60,7 +60,7 @@ class Task(Record):
             actions=Statistics.of(data.action_space, data.action_arrays),
             horizon=horizon,
             longest_episode=longest,
-            time_limited=bool(2 * data.lengths[~data.terminated].sum() > data.steps),
+            time_limited=data.time_limited,
             continuing=data.continuing,
             d4rl_rewards=data.d4rl_rewards,
             best_returns=best_returns,

@@ -53,12 +53,19 @@ class WindowSampler:
         """`labels` [N, C] travel with the rows; `weights` [N] say how often each is drawn."""
         self.labels = self._tensor(labels)
         self.cumulative = None if weights is None else self._tensor(running_total(weights)[1:])
+        # A walk through an episode counts by its length already, so it takes the mean weight.
+        starts, ends = self.starts.cpu().numpy(), self.ends.cpu().numpy()
+        means = (
+            np.ones(len(ends))
+            if weights is None
+            else np.add.reduceat(weights, starts) / (ends - starts)
+        )
+        self.episode_weights = self._tensor(means.cumsum(dtype=float))
 
     def draw_rows(self, count: int) -> Tensor:
         if self.cumulative is None:
             return torch.randint(self.rows, (count,), device=self.home)
-        marks = torch.rand(count, dtype=torch.float64, device=self.home) * self.cumulative[-1]
-        return torch.searchsorted(self.cumulative, marks)
+        return _draw(self.cumulative, count)
 
     def episodes_of(self, rows: Tensor) -> Tensor:
         return torch.searchsorted(self.ends, rows, right=True)
@@ -70,7 +77,7 @@ class WindowSampler:
     def next_windows(self, last_rows: Tensor) -> Tensor:
         """The tiles that follow on, or the first of a new episode where one is finished."""
         finished = last_rows + 1 == self.ends[self.episodes_of(last_rows)]
-        fresh = self._tile_of(self.starts[self.episodes_of(self.draw_rows(len(last_rows)))])
+        fresh = self._tile_of(self.starts[_draw(self.episode_weights, len(last_rows))])
         return torch.where(finished, fresh, last_rows + self.context)
 
     def observations(self, rows: Tensor) -> Tensor:
@@ -114,6 +121,11 @@ class WindowSampler:
             array = array.astype(np.float32)
         with warnings.catch_warnings(action="ignore"):  # read-only arrays are only read
             return torch.from_numpy(np.ascontiguousarray(array)).to(self.home)
+
+
+def _draw(cumulative: Tensor, count: int) -> Tensor:
+    marks = torch.rand(count, dtype=torch.float64, device=cumulative.device) * cumulative[-1]
+    return torch.searchsorted(cumulative, marks)
 
 
 def _fits(size: int, device: torch.device) -> bool:

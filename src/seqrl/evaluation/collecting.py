@@ -40,9 +40,13 @@ def collect(
     elif request != Request():
         raise SeqrlError("Random actions have no target. Give a policy, or leave the target out.")
     else:
-        horizon = environment.step_cap(plan.max_steps) or RANDOM_STEP_CAP
         rollouts = Rollouts(
-            environment.make, partial(RandomStepper, seen, chosen), (seen, chosen), horizon
+            make_env=environment.make,
+            make_stepper=partial(RandomStepper, seen, chosen),
+            spaces=(seen, chosen),
+            categories=chosen.categories,
+            choices=environment.choices_of(chosen),
+            horizon=environment.step_cap(plan.max_steps) or RANDOM_STEP_CAP,
         )
     played = replace(rollouts, record=True).run(plan.seeds)
 

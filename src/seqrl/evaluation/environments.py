@@ -2,12 +2,13 @@
 
 import importlib.util
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from seqrl.data.dataset import Dataset
@@ -36,6 +37,7 @@ class Environment:
     spec: EnvSpec | None
     observation_space: Space
     action_space: Space
+    horizon: int | None
     by_id: bool
 
     @classmethod
@@ -54,12 +56,9 @@ class Environment:
                 spec=env.spec,
                 observation_space=Space.from_gymnasium(env.observation_space),
                 action_space=Space.from_gymnasium(env.action_space),
+                horizon=_time_limit(env),
                 by_id=isinstance(source, str),
             )
-
-    @property
-    def horizon(self) -> int | None:
-        return self.spec.max_episode_steps if self.spec else None
 
     def step_cap(self, max_steps: int | None) -> int | None:
         return min(filter(None, (max_steps, self.horizon)), default=None)
@@ -70,6 +69,16 @@ class Environment:
             self._match(seen, self.observation_space, "observations"),
             self._match(chosen, self.action_space, "actions"),
         )
+
+    def choices_of(self, chosen: Space) -> list[int]:
+        """Where each category of a policy's actions stands in this environment's action mask."""
+        theirs = self._match(chosen, self.action_space, "actions")
+        offsets = np.cumsum([0, *theirs.categories])
+        return [
+            int(offset + value - low)
+            for values, offset, low in zip(_values(chosen), offsets, theirs.low, strict=False)
+            for value in values
+        ]
 
     def adopt(self, data: Dataset) -> Dataset:
         """The data with this environment's time limit, bounds and choices."""
@@ -117,21 +126,32 @@ def make_env(env_id: str) -> gymnasium.Env:
         raise SeqrlError(f"Cannot make {env_id}: {error} Give a registered Gymnasium id.") from None
 
 
+def _time_limit(env: gymnasium.Env) -> int | None:
+    """Wrappers know it even where, as around a user's own class, there is no spec to ask."""
+    limits = [env.spec.max_episode_steps if env.spec else None]
+    while isinstance(env, gymnasium.Wrapper):
+        limits.append(vars(env).get("_max_episode_steps"))
+        env = env.env
+    return min(filter(None, limits), default=None)
+
+
+def _values(space: Space) -> list[Sequence[Any]]:
+    """The categories of each packed element, and none for a continuous one."""
+    return [
+        (leaf.labels or range(int(low), int(high) + 1)) if leaf.categorical else ()
+        for leaf in space.leaves
+        for low, high in zip(leaf.low, leaf.high, strict=True)
+    ]
+
+
 def _categories_fit(ours: Space, theirs: Space, role: str) -> bool:
-    """Each of our categories must be a value that the environment has."""
-    values: list[tuple | None] = []
-    for leaf in ours.leaves:
-        bounds = zip(leaf.low, leaf.high, strict=True)
-        values += [(leaf.labels or pair) if leaf.categorical else None for pair in bounds]
-    for own, count, low, high in zip(
-        values, theirs.categories, theirs.low, theirs.high, strict=True
+    """Whoever produces a quantity needs one that takes it, and our categories must all exist."""
+    for own, other, low, high in zip(
+        _values(ours), _values(theirs), theirs.low, theirs.high, strict=True
     ):
-        if own is None:
-            if count and role == "actions":
-                return False
-        elif not all(not isinstance(value, str) and low <= value <= high for value in own) or (
-            not count and role == "observations"
-        ):
+        produced, taken = (own, other) if role == "actions" else (other, own)
+        known = all(not isinstance(value, str) and low <= value <= high for value in own)
+        if not known or (taken and not produced):
             return False
     return True
 

@@ -16,7 +16,7 @@ from seqrl.data.spaces import Space, Tree
 from seqrl.data.task import Task
 from seqrl.evaluation.d4rl import D4rlRules
 from seqrl.evaluation.environments import Environment
-from seqrl.policy.actor import Request, Slot, give
+from seqrl.policy.actor import Request, Slot, flat_mask, give
 from seqrl.policy.policy import Policy
 from seqrl.policy.steppers import Stepper
 from seqrl.records import Record
@@ -56,6 +56,9 @@ class Rollouts:
     make_env: Callable[[], gymnasium.Env]
     make_stepper: Callable[[int], Stepper]
     spaces: tuple[Space, Space]
+    categories: list[int]
+    choices: list[int]
+    """The policy's categories, and where they stand in the environment's action mask."""
     horizon: int
     commands: dict[str, float] = field(default_factory=dict)
     rules: D4rlRules | None = None
@@ -74,6 +77,8 @@ class Rollouts:
             make_env=environment.make,
             make_stepper=make_stepper,
             spaces=spaces,
+            categories=task.action_space.categories,
+            choices=environment.choices_of(task.action_space),
             horizon=horizon,
             commands=request.replace(horizon=horizon).commands(task, make_stepper(1).inputs),
             rules=D4rlRules.of(environment, horizon),
@@ -101,7 +106,7 @@ class Rollouts:
             stepper = self.make_stepper(len(envs))
             give(stepper, self.commands)
             players = [
-                self._play(env, Slot(stepper, index, *self.spaces), waiting)
+                self._play(env, Slot(stepper, index, *self.spaces, self.categories), waiting)
                 for index, env in enumerate(envs)
             ]
             players = [player for player in players if next(player)]
@@ -119,11 +124,14 @@ class Rollouts:
             slot.start(np.random.default_rng([episode.seed, 1]))  # not the environment's stream
             told, ended, counting = None, False, True
             while not ended:
-                legal = None if slot.legal is None else info.get("action_mask")
-                slot.observe(observation, told, None, legal)
+                masked = self.choices and "action_mask" in info
+                legal = flat_mask(info["action_mask"]) if masked else None
+                slot.observe(
+                    observation, told, None, None if legal is None else legal[self.choices]
+                )
                 action = slot.take((yield True))
                 if self.record:
-                    kept = deepcopy((observation, action, None if legal is None else slot.legal))
+                    kept = deepcopy((observation, action, legal))
                 observation, reward, terminated, truncated, info = env.step(action)
                 told = reward = float(reward)
                 episode.total_reward += reward

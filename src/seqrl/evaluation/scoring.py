@@ -1,5 +1,6 @@
 """Scoring a policy in an environment."""
 
+import os
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.evaluation.rollouts import Episodes, Rollouts
 from seqrl.policy.actor import Request
-from seqrl.policy.policy import Policy
+from seqrl.policy.policy import Policy, load_policy
 from seqrl.records import Record
 
 PHYSICS = ("gymnasium.envs.mujoco", "gymnasium.envs.box2d", "gymnasium_robotics")
@@ -40,7 +41,7 @@ class Evaluation(Record):
 
 
 def evaluate(
-    policy: Policy,
+    policy: Policy | str | os.PathLike[str],
     env: EnvSource,
     *,
     episodes: int = 10,
@@ -53,7 +54,7 @@ def evaluate(
     """Play episodes side by side. Episode i starts from `reset(seed=seed + i)`.
 
     Args:
-        policy: From `train` or `load_policy`.
+        policy: A policy, or the folder of one.
         env: A Gymnasium id, or a function that returns a new environment.
         episodes: How many to play.
         target_return: The total to aim for. By default, the data's best within the horizon.
@@ -62,6 +63,7 @@ def evaluate(
         max_steps: The step cap. By default, the environment's time limit.
         workers: Processes to use. By default, all cores for a long run of a physics task.
     """
+    policy = policy if isinstance(policy, Policy) else load_policy(policy)
     plan = Episodes(episodes=episodes, seed=seed, max_steps=max_steps, workers=workers)
     environment = Environment.of(env)
     request = Request(target_return=target_return, target_reward=target_reward)

@@ -52,7 +52,7 @@ class ConditionedModel(Model):
         self.embed_action = nn.Linear(action_size, width) if action_size else None
         self.embed_condition = nn.Linear(self.condition.size, width) if settings.own_token else None
         self.timesteps = Timesteps(task, width) if settings.timestep_embedding else None
-        self.dropout = Dropout(settings.chosen("dropout"))
+        self.dropout = Dropout(settings.dropout)
         self.backbone = settings.build_backbone()
 
         reach, window = self.backbone.reach, self.context * settings.tokens_per_step
@@ -146,7 +146,8 @@ class ConditionedModel(Model):
         if self.training and (noise := self.settings.chosen("input_noise")):
             continuous = vectors[..., : self.encode.continuous_size]
             continuous += noise * torch.randn_like(continuous)
-        parts = self.features(vectors, windows.images, windows.previous_actions, windows.labels)
+        conditions = self.condition(windows.labels)
+        parts = self.features(vectors, windows.images, windows.previous_actions, conditions)
         return self(parts, windows.steps, memory)
 
     def loss(self, windows: Windows) -> tuple[Tensor, Tensors]:
@@ -163,7 +164,7 @@ class ConditionedModel(Model):
 
     def phases(self) -> list[Phase]:
         settings = self.settings
-        rate, decay = settings.chosen("learning_rate"), settings.chosen("weight_decay")
+        rate, decay = settings.learning_rate, settings.weight_decay
         hidden = [p for p in self.backbone.parameters() if p.dim() == 2 and settings.muon]
         others = [p for p in self.parameters() if all(p is not matrix for matrix in hidden)]
         optimizers = [adamw(others, rate, decay), *([Muon(hidden, rate, decay)] if hidden else [])]

@@ -1,56 +1,111 @@
-"""The one rule that fills in the settings that a user leaves open."""
+"""The one rule that fills in the settings that a user leaves open, from properties of the data."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.returns import Outlook
-from seqrl.methods.conditions import sample_rows
+from seqrl.data.returns import Outlook, running_total
 from seqrl.nn.baseline import Baseline
 
 if TYPE_CHECKING:
     from seqrl.methods.settings import Conditioned
 
+STEPS_IN_A_BATCH = 512
+STAGES = 20
+
 
 def recipe(settings: "Conditioned", data: Dataset) -> dict[str, Any]:
     context = settings.context or _context(settings)
-    choices = {
-        "width": settings.heads * math.ceil(128 / settings.heads),
-        "context": context,
-        "batch_size": max(8, 512 // context),
-        "dropout": 0.0,
-        "input_noise": 0.0,
-        "learning_rate": 3e-3,
-        "weight_decay": 0.01,
-        "updates": 3000,
-        "favour": 3.0,
+    rules: dict[str, Callable[[], Any]] = {
+        "width": lambda: settings.heads * math.ceil(128 / settings.heads),
+        "context": lambda: context,
+        "batch_size": lambda: max(8, STEPS_IN_A_BATCH // context),
+        "timestep_embedding": lambda: _scripted(data) > 0.25,
+        "input_noise": lambda: _input_noise(data),
+        "return_noise": lambda: _return_noise(data, getattr(settings, "lookahead", 1)),
+        "return_encoding": lambda: "total" if _rewards_come_late(data) else "rate",
+        "baseline": lambda: data.continuing or _luck(data) > 0.25,
+        "updates": lambda: max(
+            1000, round(15 * math.sqrt(data.steps)), 2 * data.steps // STEPS_IN_A_BATCH
+        ),
     }
-    if getattr(settings, "baseline", False) is None:
-        choices["baseline"] = data.continuing or _luck(data) > 0.25
-    return {field: x for field, x in choices.items() if getattr(settings, field, x) is None}
-
-
-def _luck(data: Dataset) -> float:
-    """The share of the variance in returns that is settled before an episode's first action."""
-    outlook, horizon = Outlook(data), data.horizon or int(data.lengths.max())
-    episodes = np.flatnonzero(outlook.reliable(horizon))
-    episodes = episodes[sample_rows(len(episodes))]
-    if len(episodes) < 30 or not data.observation_space.size:
-        return 0.0
-    openings = data.packed_observations(data.starts[episodes])
-    openings = (openings - openings.mean(0)) / (openings.std(0) + 1e-30)
-    x, y = (
-        torch.from_numpy(openings).float(),
-        torch.from_numpy(outlook.returns(horizon)[episodes, None]),
-    )
-    return Baseline(x.shape[1]).fit(x, y, torch.arange(len(x)))
+    return {field: rule() for field, rule in rules.items() if getattr(settings, field, 0) is None}
 
 
 def _context(settings: "Conditioned") -> int:
     if settings.backbone in ("attention", "state-space"):
         return 8
+    # The shortest window that holds all that the last token can see, so that streaming is exact.
     tokens = settings.tokens_per_step
-    return math.ceil((settings.layers * (settings.span * tokens - 1) + 2) / tokens)
+    reach = settings.layers * (settings.span * tokens - 1)
+    return math.ceil((reach + 1 + settings.action_tokens) / tokens)
+
+
+def _scripted(data: Dataset) -> float:
+    """The share of the variance in actions that the time into the episode explains.
+
+    It is high in demonstrations that go through the same stages, where a clock keeps a policy
+    from stalling. Elsewhere a clock is only one more thing to overfit.
+    """
+    if data.continuing or data.episodes < 10:
+        return 0.0
+    rows = data.some_rows()
+    steps = rows - data.starts[data.episodes_of(rows)]
+    stages = np.minimum(STAGES * steps // data.typical_length, STAGES)
+    actions = np.hstack([x[rows].reshape(len(rows), -1) for x in data.action_arrays]).astype(float)
+    actions = (actions - actions.mean(0)) / (actions.std(0) + 1e-30)
+    sums = np.stack([np.bincount(stages, column) for column in actions.T])
+    explained = (sums**2 / np.maximum(np.bincount(stages), 1)).sum()
+    return float(explained / max(np.square(actions).sum(), 1))
+
+
+def _input_noise(data: Dataset) -> float:
+    """Noise fills the space between logged states. There is more to fill when the log is short,
+    and when it moves so slowly that its steps are near copies of each other."""
+    rows = data.some_rows()[::5]
+    rows = rows[rows + 1 < data.ends[data.episodes_of(rows)]]
+    continuous = np.array(data.observation_space.categories) == 0
+    if len(rows) < 2 or not continuous.any():
+        return 0.0
+    now, then = (data.packed_observations(x)[:, continuous] for x in (rows, rows + 1))
+    if not (varies := now.var(0) > 0).any():
+        return 0.0
+    pace = np.sqrt(np.mean((then - now).var(0)[varies] / now.var(0)[varies]))
+    scarcity = min(1.0, math.sqrt(10_000 / data.steps))
+    return round(scarcity * 0.025 / max(float(pace), 0.125), 3)
+
+
+def _return_noise(data: Dataset, lookahead: int) -> float:
+    """The typical distance between the returns of two episodes, on the model's scale of 4.
+
+    Among few episodes an exact return names one of them, and the model would copy that one alone.
+    """
+    outcomes = data.steps / lookahead if data.continuing else data.episodes
+    return round(min(0.5, 4 / outcomes), 3)
+
+
+def _rewards_come_late(data: Dataset) -> bool:
+    """Whether nearly all of the reward comes at the very end of episodes.
+
+    The total still to come is then steady over an episode, and its rate is not.
+    """
+    assert data.rewards is not None
+    totals = running_total(np.abs(data.rewards))
+    late = totals[data.ends] - totals[data.ends - 1 - data.lengths // 50]
+    return bool(late.sum() > 0.5 * totals[-1])
+
+
+def _luck(data: Dataset) -> float:
+    """The share of the variance in returns that is settled before an episode's first action."""
+    outlook = Outlook(data, data.time_limit)
+    episodes = np.unique(data.episodes_of(data.some_rows(outlook.reliable)))
+    if len(episodes) < 30 or not data.observation_space.size:
+        return 0.0
+    openings = data.packed_observations(data.starts[episodes])
+    openings = (openings - openings.mean(0)) / (openings.std(0) + 1e-30)
+    x, y = torch.from_numpy(openings).float(), torch.from_numpy(outlook.returns[episodes, None])
+    return Baseline(x.shape[1]).fit(x, y, torch.arange(len(x)))

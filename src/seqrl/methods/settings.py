@@ -14,7 +14,6 @@ from seqrl.methods.conditions import Condition, Return, RewardAhead
 from seqrl.methods.contract import Method, Model
 from seqrl.methods.recipe import recipe
 from seqrl.nn.backbones import MIXERS, Backbone, Shape, Stack
-from seqrl.nn.baseline import Baseline
 
 BackboneName = Literal["attention", "local-attention", "convolution", "state-space"]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -52,7 +51,7 @@ class Conditioned(Method):
 
     own_token: ClassVar[bool] = False
 
-    backbone: BackboneName = "local-attention"
+    backbone: BackboneName = "convolution"
     """What mixes the steps over time. All but full attention act at a constant cost."""
     width: PositiveInt | None = None
     """Size of each token."""
@@ -72,13 +71,13 @@ class Conditioned(Method):
     """Epsilon of the backbone's layer norms."""
     action_tokens: bool = False
     """Show the model its earlier actions."""
-    timestep_embedding: bool = False
+    timestep_embedding: bool | None = None
     """Show the model how far into the episode it is."""
     frames: PositiveInt = 2
     """Consecutive images that the image encoder sees at once."""
-    head: Literal["linear", "tanh", "gaussian"] = "linear"
+    head: Literal["linear", "tanh", "gaussian"] = "tanh"
     """How continuous actions are fitted."""
-    dropout: Share | None = None
+    dropout: Share = 0.0
     """Dropout rate on embeddings, attention and residual branches."""
     input_noise: NonNegative | None = None
     """Noise added to observations in training, in standard deviations."""
@@ -86,9 +85,9 @@ class Conditioned(Method):
     """Windows in an update."""
     muon: bool = True
     """Train the backbone's matrices with Muon. All else, or everything, trains with AdamW."""
-    learning_rate: Positive | None = None
+    learning_rate: Positive = 5e-3
     """At its peak."""
-    weight_decay: NonNegative | None = None
+    weight_decay: NonNegative = 0.01
     """Decoupled, on matrices only."""
     warmup: Share = 0.02
     """Share of the budget over which the learning rate rises."""
@@ -137,7 +136,7 @@ class Conditioned(Method):
             tokens_per_step=self.tokens_per_step,
             expansion=self.expansion,
             activation=self.activation,
-            dropout=self.chosen("dropout"),
+            dropout=self.dropout,
             norm_eps=self.norm_eps,
         )
         return Stack(shape, MIXERS[self.backbone])
@@ -151,13 +150,17 @@ class Conditioned(Method):
 
 
 class ReturnConditioned(Conditioned):
-    return_encoding: Literal["rate", "total"] = "rate"
+    return_encoding: Literal["rate", "total"] | None = None
     """Show the return still to come as it is, or divided by the steps that are left."""
+    saturate: bool = True
+    """Compress returns beyond the data's range, so that a wild target cannot derail the policy."""
+    return_noise: NonNegative | None = None
+    """Noise added to the return in training, where the data's range is 4."""
     discount: Annotated[float, Field(gt=0, le=1)] = 1.0
     """γ in R = r + γ R'. Targets stay undiscounted totals."""
     baseline: bool | None = None
     """Take off the part of the return that the observation predicts, such as mild weather."""
-    favour: Annotated[float, Field(ge=0, le=50)] | None = None
+    favour: Annotated[float, Field(ge=0, le=50)] = 5.0
     """Draw the best of the data exp(favour) times as often as the worst."""
     lookahead: PositiveInt = 32
     """In a task that never ends, the steps over which rewards are averaged."""
@@ -171,6 +174,8 @@ class ReturnConditioned(Conditioned):
             .paper(task)
             .replace(
                 return_encoding="total",
+                saturate=False,
+                return_noise=0.0,
                 baseline=False,
                 favour=0.0,
                 target_return=KNOWN_TASKS[task].paper_target if task else None,
@@ -194,8 +199,6 @@ class ReturnConditioned(Conditioned):
         return self.target_return
 
     def build_condition(self, task: Task, feature_size: int) -> Condition:
-        favour, timed = self.chosen("favour"), not task.continuing
-        baseline = Baseline(feature_size + timed) if self.baseline and feature_size else None
-        if task.continuing:
-            return RewardAhead(self.lookahead, baseline, favour)
-        return Return(task, self.return_encoding, self.discount, baseline, favour)
+        return (
+            RewardAhead(self, feature_size) if task.continuing else Return(self, task, feature_size)
+        )

@@ -17,7 +17,7 @@ class SlimDT(ReturnConditioned):
 
     injector: Literal["adaln", "concat", "q-kv", "k-qv", "kv-q", "qv-k"] = "adaln"
     """The last four are cross-attention, named by the return's roles and then the state's."""
-    placement: Literal["before", "after", "both"] = "both"
+    placement: Literal["before", "after", "both"] = "after"
     """Where the injector sits, relative to the backbone."""
     projection: NonNegativeInt = 64
     """For concat: the width that the return is projected to first. 0 joins it raw."""
@@ -51,5 +51,5 @@ class SlimDT(ReturnConditioned):
             heads=self.heads,
             causal=self.causal,
             residual=self.residual,
-            dropout=self.chosen("dropout"),
+            dropout=self.dropout,
         )

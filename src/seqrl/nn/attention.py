@@ -6,8 +6,7 @@ from torch import Tensor
 
 from seqrl.nn.dropout import Dropout
 
-# Finite, so that a padded query with no key to look at gives numbers and not NaN.
-HIDDEN = -1e30
+HIDDEN = -1e30  # a score or logit that the softmax turns into exactly 0
 
 
 def attend(
@@ -34,5 +33,7 @@ def mask_bias(mask: Tensor, wanted: slice, causal: bool) -> Tensor:
     visible = mask[:, None, None, :]
     if causal:
         positions = torch.arange(mask.shape[1], device=mask.device)
-        visible = visible & (positions[wanted, None] >= positions)
+        ahead = positions[wanted, None] - positions
+        # Padding sees itself: a query that sees nothing gives NaN in fused kernels.
+        visible = (visible & (ahead > 0)) | (ahead == 0)
     return torch.where(visible, 0.0, HIDDEN)

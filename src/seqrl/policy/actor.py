@@ -50,13 +50,17 @@ class Request(Record):
 class Slot:
     """One episode's place in a stepper's batch. It checks and copies all that goes in."""
 
-    def __init__(self, stepper: Stepper, index: int, seen: Space, chosen: Space) -> None:
+    def __init__(
+        self, stepper: Stepper, index: int, seen: Space, chosen: Space, categories: list[int]
+    ) -> None:
+        """`categories` are those of the policy's actions, of which `chosen` may have more."""
         self.stepper, self.index, self.seen, self.chosen = stepper, index, seen, chosen
+        self._first_choices = np.cumsum([0, *filter(None, categories)])[:-1]
         rows = {name: array[index] for name, array in stepper.inputs.items()}
         self._observation = rows["observation"]
         self._images = [rows[f"image_{i}"] for i in range(len(seen.images))]
         self._previous = rows.get("previous_action", np.zeros(chosen.size, np.float32))
-        self._reward, self.legal, self._noise = map(rows.get, ("reward", "legal", "noise"))
+        self._reward, self._legal, self._noise = map(rows.get, ("reward", "legal", "noise"))
 
     def start(self, rng: np.random.Generator) -> None:
         self.stepper.reset(self.index)
@@ -68,9 +72,9 @@ class Slot:
         if self._reward is not None:
             self._reward[0] = 0 if self._first else _checked_reward(reward)
         if legal is not None:
-            self._set_legal(legal)
-        elif self.legal is not None:
-            self.legal[:] = True
+            self._set_legal(flat_mask(legal))
+        elif self._legal is not None:
+            self._legal[:] = True
         if applied_action is not None and not self._first:
             applied = np.empty_like(self._previous)
             self.chosen.pack(applied_action, applied, (), "action")
@@ -84,16 +88,16 @@ class Slot:
         self._first = False
         return self.chosen.unpack(action)
 
-    def _set_legal(self, legal: Any) -> None:
-        if self.legal is None:
+    def _set_legal(self, flags: np.ndarray) -> None:
+        if self._legal is None:
             raise SeqrlError("This policy has no discrete actions, so it takes no legal mask.")
-        counts = [count for count in self.chosen.categories if count]
-        flags = _flat(legal)
-        if len(flags) != sum(counts) or not np.isin(flags, (0, 1)).all():
-            raise SeqrlError(f"legal is {legal}. Give {sum(counts)} flags, one for each choice.")
-        if not np.add.reduceat(flags.astype(int), np.cumsum([0, *counts[:-1]])).all():
-            raise SeqrlError("legal allows no choice for an action. Allow at least one.")
-        self.legal[:] = flags
+        if len(flags) != len(self._legal) or not ((flags == 0) | (flags == 1)).all():
+            raise SeqrlError(
+                f"legal is {flags}. Give {len(self._legal)} flags, one for each choice."
+            )
+        if not np.logical_or.reduceat(flags, self._first_choices).all():
+            raise SeqrlError("legal allows no choice that the policy knows. Allow at least one.")
+        self._legal[:] = flags
 
 
 class Actor:
@@ -104,7 +108,9 @@ class Actor:
         give(stepper, commands)
         self.target_return = commands.get("target_return")
         """The total that it aims for, if it has one."""
-        self._slot = Slot(stepper, 0, task.observation_space, task.action_space)
+        self._slot = Slot(
+            stepper, 0, task.observation_space, task.action_space, task.action_space.categories
+        )
         self._step, self._rng = stepper.step, np.random.default_rng(seed)
         self.reset()
 
@@ -137,7 +143,7 @@ def give(stepper: Stepper, commands: dict[str, float]) -> None:
         stepper.inputs[name][:] = value
 
 
-def _flat(flags: Any) -> np.ndarray:
+def flat_mask(flags: Any) -> np.ndarray:
     """Gymnasium gives the masks of several actions as a tuple of arrays."""
     return np.hstack(flags) if isinstance(flags, tuple | list) and flags else np.ravel(flags)
 

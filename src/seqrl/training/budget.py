@@ -18,9 +18,14 @@ class Budget(Record):
             raise SeqrlError("Both steps and seconds are given. Choose one budget.")
         return self
 
-    def spent(self, steps: float, seconds: float) -> float:
-        """The share that is used up. Every run makes at least one update."""
+    def spent(self, steps: float, seconds: float, setup: float = 0.0) -> float:
+        """The share that is used up, of the steps or of the seconds that `setup` left over.
+
+        Every run makes at least one update.
+        """
         if self.steps:
             return steps / self.steps
         assert self.seconds
-        return seconds / self.seconds if steps >= 1 else 0.5 * steps
+        if steps < 1:
+            return 1e-3 * steps
+        return (seconds - setup) / (self.seconds - setup) if self.seconds > setup else 1.0

@@ -15,7 +15,7 @@ from seqrl.training.loop import Trainer
 def save_checkpoint(trainer: Trainer, path: Path) -> None:
     tensors = _model_tensors(trainer) | {
         "steps": torch.tensor(trainer.steps),
-        "seconds": torch.tensor(trainer.seconds, dtype=torch.float64),
+        "seconds": torch.tensor([trainer.setup, trainer.seconds], dtype=torch.float64),
         "random/cpu": torch.get_rng_state(),
     }
     if trainer.device.type == "cuda":
@@ -42,7 +42,8 @@ def load_checkpoint(trainer: Trainer, path: Path) -> None:
             groups = optimizer.param_groups
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
             optimizer.param_groups = groups
-        trainer.steps, trainer.seconds = int(tensors["steps"]), float(tensors["seconds"])
+        trainer.steps = int(tensors["steps"])
+        trainer.setup, trainer.seconds = tensors["seconds"].tolist()
         torch.set_rng_state(tensors["random/cpu"].clone())
     except (SafetensorError, KeyError, RuntimeError, ValueError) as error:
         raise SeqrlError(

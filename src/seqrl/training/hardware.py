@@ -15,7 +15,7 @@ EAGER_UPDATES = 3
 
 
 def choose_device(name: str | None) -> torch.device:
-    kind, _, index = (name or ("cuda" if torch.cuda.is_available() else "cpu")).partition(":")
+    kind, _, index = str(name or ("cuda" if torch.cuda.is_available() else "cpu")).partition(":")
     if kind == "cpu":
         return torch.device("cpu")
     if kind != "cuda" or not (index or "0").isdecimal():

@@ -24,7 +24,8 @@ class Trainer:
     def __init__(self, model: Model, device: torch.device, float32: bool = False) -> None:
         self.model, self.device, self.phases = model.train(), device, model.phases()
         self.dtype = torch.float32 if float32 else fast_dtype(device)
-        self.steps, self.seconds = 0, 0.0
+        self.steps = 0
+        self.seconds = self.setup = 0.0  # in all, and before the first update
         self._rates = [
             (phase.schedule, group, float(group["lr"]))
             for phase in self.phases
@@ -38,11 +39,11 @@ class Trainer:
     def run(self, budget: Budget, report: Callable[[float, Metrics], None]) -> None:
         """Train until the budget is spent, reporting the share spent and the recent metrics."""
         began, reported_at, reported = time.perf_counter() - self.seconds, self.seconds, self.steps
-        while budget.spent(self.steps, self.seconds) < 1:
+        while budget.spent(self.steps, self.seconds, self.setup) < 1:
             # The middle of the update, so that neither the first nor the last has a rate of zero.
-            self.update(budget.spent(self.steps + 0.5, self.seconds))
+            self.update(budget.spent(self.steps + 0.5, self.seconds, self.setup))
             self.seconds = time.perf_counter() - began
-            spent = budget.spent(self.steps, self.seconds)
+            spent = budget.spent(self.steps, self.seconds, self.setup)
             if self.steps % REPORT_EVERY == 0 or self.seconds > reported_at + 1 or spent >= 1:
                 report(min(spent, 1), self._metrics(self.steps - reported))
                 reported_at, reported = self.seconds, self.steps

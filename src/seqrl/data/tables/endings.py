@@ -4,6 +4,8 @@ The return of a terminated episode is taken as it is. That of a truncated one is
 the other episodes, so a wrong guess makes a failure look good, or a fragment look cheap.
 """
 
+import math
+
 import numpy as np
 
 from seqrl.data.tables.log import Log
@@ -22,7 +24,8 @@ def infer_terminated(
     often_reached = (lengths == longest).sum() >= max(3, len(lengths) / 10)
     limit = usual if fixed else longest if often_reached else longest + 1
     short = (lengths < limit) & ~unfinished
-    cut_short = choice == "truncated" or (not choice and fixed and _stopping_pays(rewards))
+    alike = fixed or 2 * counts[math.ceil(0.9 * longest) :].sum() > counts.sum()  # loggers jitter
+    cut_short = choice == "truncated" or (not choice and alike and _stopping_pays(rewards))
     assumed = []
     if full := (lengths >= limit).sum():
         assumed.append(f"{full:,} reached a time limit of {limit:,} steps")
@@ -53,7 +56,8 @@ def _unfinished(log: Log, last: np.ndarray) -> np.ndarray:
     times, origins = log.times, log.rows.origins
     if times is not None:
         interval = usual_interval(times, last)
-        if np.ptp(times[starts]) > GAP * interval:  # one clock runs through all episodes
+        # One clock runs through all episodes, unless most start at the same reading.
+        if np.median(times[starts]) - times[starts].min() > GAP * interval:
             return times[ends - 1] >= times.max() - interval / 2
     numbered = log.episode is not None and all(map(str.isdigit, log.episode.codes))
     if times is not None and numbered:

@@ -2,6 +2,7 @@
 
 import codecs
 import glob
+import itertools
 import os
 import re
 from functools import partial
@@ -23,6 +24,10 @@ MAX_CELLS = 10**11
 
 
 def is_table(source: Any) -> bool:
+    if isinstance(source, list):
+        return bool(source) and all(
+            isinstance(x, str | os.PathLike) and is_table(x) for x in source
+        )
     if not isinstance(source, str | os.PathLike):
         columned = hasattr(source, "columns") or hasattr(source, "schema")  # unlike a Series
         return columned and hasattr(source, "__arrow_c_stream__")
@@ -31,6 +36,8 @@ def is_table(source: Any) -> bool:
 
 
 def source_name(source: Any) -> str:
+    if isinstance(source, list):
+        return listed(list(map(source_name, source)))
     if isinstance(source, str | os.PathLike):
         return Path(source).absolute().name
     return "data frame"
@@ -45,7 +52,7 @@ def open_tables(
     source: Any, options: TableOptions, connection: "DuckDBPyConnection", scratch: Path
 ) -> tuple[list[Table], list[str]]:
     """The tables that hold rows, and notes on files that were left out."""
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike | list):
         files, others = _files(source)
         if not files:
             raise SeqrlError(f"{source} holds no table. Give files of: {', '.join(SUFFIXES)}.")
@@ -68,6 +75,9 @@ def open_tables(
 
 def _files(source: Any) -> tuple[list[Path], list[Path]]:
     """The files to read, and the other files of a folder."""
+    if isinstance(source, list):
+        files, others = (itertools.chain(*x) for x in zip(*map(_files, source), strict=True))
+        return sorted(set(files), key=lambda file: natural_order(str(file))), list(others)
     path = Path(source).expanduser()
     if path.is_file():
         return [path], []

@@ -12,7 +12,7 @@ from seqrl.nn.backbones.stack import EVERY, Mixer, Shape, with_history
 STATE = 16  # S, the entries remembered for each channel
 HEADS = 4
 TAPS = 4
-CHUNK = 64
+CHUNK = 32
 
 
 class StateSpace(Mixer):
@@ -50,13 +50,15 @@ class StateSpace(Mixer):
         intervals = F.softplus(intervals.float() + self.interval_bias)  # Δ, [B, T, H]
         if mask is not None:
             intervals = intervals * mask[..., None]  # no time passes in padding
-        outputs, state = scan(
-            inputs * intervals.mT[..., None].to(inputs.dtype),
-            (intervals * -self.log_rate.exp()).mT,
-            writes[:, None],
-            reads[:, None],
-            state.unflatten(1, (HEADS, STATE, -1)),
-        )
+        # In bfloat16, one token's trace would be rounded away among those of hundreds of others.
+        with torch.autocast(x.device.type, enabled=False):
+            outputs, state = scan(
+                inputs * intervals.mT[..., None],
+                (intervals * -self.log_rate.exp()).mT,
+                writes[:, None].float(),
+                reads[:, None].float(),
+                state.unflatten(1, (HEADS, STATE, -1)),
+            )
         outputs = (outputs + self.skip * inputs)[:, :, wanted].transpose(1, 2).flatten(2)
         outputs = self.norm(outputs * F.silu(self.gate(x[:, wanted])))
         memory = torch.cat([seen[:, count:].flatten(1).to(state.dtype), state.flatten(1)], dim=1)
