@@ -155,7 +155,7 @@ def test_any_scale_of_reward_gives_the_same_labels(scale):
     ],
 )
 def test_one_policy_gives_the_return_that_is_asked_for(method):
-    policy = through_torch(seqrl.train(sign_data(good_share=0.3), method, steps=300))
+    policy = through_torch(seqrl.train(sign_data(good_share=0.3), method, steps=450))
     for target, expected in ((None, 12), (12, 12), (0, 0)):
         result = seqrl.evaluate(policy, FollowTheSign, target_return=target)
         assert result.mean_return == pytest.approx(expected, abs=1)

@@ -67,7 +67,7 @@ def method_of(case):
 @pytest.mark.parametrize("case", covering_cases(), ids=lambda x: f"{x['kind']}-{x['backbone']}")
 def test_contract(case, tmp_path):
     data, method = sign_data(case["actions"], LENGTH, episodes=40), method_of(case)
-    trained = seqrl.train(data, method, steps=100)
+    trained = seqrl.train(data, method, steps=350 if case["head"] == "gaussian" else 120)
     trained.save(tmp_path)
     policy = seqrl.load_policy(tmp_path)
     model = copy.deepcopy(policy.model)

@@ -46,7 +46,7 @@ class Nested(gymnasium.Env):
 def test_nested_spaces_of_every_kind():
     env = Nested()
     data = record(env, lambda *_: env.best(), 1000)
-    policy = seqrl.train(data, seqrl.BC(width=32, batch_size=64), steps=400)
+    policy = seqrl.train(data, seqrl.BC(width=32, batch_size=64), steps=700)
     assert seqrl.evaluate(policy, Nested, episodes=50).mean_return >= 0.9
 
 

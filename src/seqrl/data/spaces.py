@@ -44,7 +44,7 @@ class Leaf(Record):
 
     @classmethod
     def of(
-        cls, kind: str, shape: Sequence[int], dtype: Any, low: Any, high: Any, **fields: Any
+        cls, kind: Any, shape: tuple[int, ...], dtype: Any, low: Any, high: Any, **fields: Any
     ) -> Self:
         """A leaf whose bounds are broadcast to its shape. A box of pixels becomes an image."""
         dtype = np.dtype(dtype).name
@@ -242,18 +242,20 @@ class Space(Record):
                     kind = "multi_discrete" if shape else "discrete"
                     leaf = Leaf.of(kind, shape, dtype, low, high, path=path)
             leaves.append(leaf)
-        return cls(leaves=leaves)
+        return cls(leaves=tuple(leaves))
 
     @classmethod
     def from_gymnasium(cls, space: "gymnasium.Space") -> Self:
         from gymnasium import spaces
 
         def leaves(part: Any, path: tuple[Key, ...]) -> Iterator[Leaf]:
+            low: Any
+            high: Any
             match part:
                 case spaces.Dict() | spaces.Tuple():
                     keys = part.keys() if isinstance(part, spaces.Dict) else range(len(part))
                     for key in keys:
-                        yield from leaves(part.spaces[key], (*path, key))  # type: ignore[call-overload,index]
+                        yield from leaves(part.spaces[key], (*path, key))  # type: ignore[index]
                     return
                 case spaces.Box():
                     kind, low, high = "box", part.low, part.high
@@ -270,7 +272,7 @@ class Space(Record):
                     )
             yield Leaf.of(kind, part.shape, part.dtype, low, high, path=path)
 
-        return cls(leaves=list(leaves(space, ())))
+        return cls(leaves=tuple(leaves(space, ())))
 
 
 def walk(tree: Tree, path: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, ...], Any]]:

@@ -3,6 +3,7 @@
 import importlib.util
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -49,7 +50,7 @@ class Environment:
                 f"The environment is {source!r:.80}. Give a Gymnasium id, or a function that "
                 "returns a new Gymnasium environment, such as lambda: MyEnv()."
             )
-        with env:
+        with closing(env):
             return cls(
                 make=make,
                 name=env.spec.id if env.spec else type(env.unwrapped).__name__,
@@ -96,7 +97,7 @@ class Environment:
         if by_path.keys() == {leaf.path for leaf in ours.leaves}:
             pairs = [(leaf, by_path[leaf.path]) for leaf in ours.leaves]
             fits = all(a.shape == b.shape or a.size == b.size == 1 or a.names for a, b in pairs)
-            theirs = Space(leaves=[b.replace(labels=a.labels) for a, b in pairs])
+            theirs = Space(leaves=tuple(b.replace(labels=a.labels) for a, b in pairs))
         else:  # a table's columns, or one flat vector, stand for the leaves in order
             fits = not any(leaf.labels for leaf in ours.leaves)
             fits &= ours.named or len(ours.leaves) == 1
@@ -163,4 +164,4 @@ def _with_bounds(ours: Space, theirs: Space) -> Space:
     for own, other in zip(ours.leaves, theirs.leaves, strict=True):
         alike = own.categorical == other.categorical and not own.labels
         leaves.append(own.replace(low=other.low, high=other.high) if alike else own)
-    return Space(leaves=leaves)
+    return Space(leaves=tuple(leaves))

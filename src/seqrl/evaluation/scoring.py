@@ -72,7 +72,7 @@ def evaluate(
     played = rollouts.run(plan.seeds, min(workers, plan.episodes))
     returns, rules = [episode.total_reward for episode in played], rollouts.rules
     return Evaluation(
-        mean_return=np.mean(returns),
+        mean_return=float(np.mean(returns)),
         normalized_score=rules.score([x.d4rl_return for x in played]) if rules else None,
         returns=returns,
         lengths=[episode.steps for episode in played],

@@ -16,14 +16,14 @@ REQUESTED = (50.0, 200.0)
 
 
 def record_mixed_skill(episodes: int, seed: int) -> Dataset:
-    """A controller that can balance the pole, but lets go at some moment of each episode."""
+    """A controller that can balance the pole, with a sensor that is off by a little or a lot."""
     env, rng, rows = gymnasium.make(ENV, max_episode_steps=HORIZON), np.random.default_rng(seed), []
     for _ in range(episodes):
         observation, _ = env.reset(seed=int(rng.integers(2**31)))
-        lets_go = rng.integers(1.3 * HORIZON)
-        for step in range(HORIZON):
-            push = observation @ [0.1, 0.3, 4.0, 1.0] + rng.normal(0, 0.15)
-            action = int(push > 0) if step < lets_go else int(rng.integers(2))
+        error = 1.4 * rng.random() ** 2.5
+        for _ in range(HORIZON):
+            push = observation @ [0.1, 0.3, 4.0, 1.0] + rng.normal(error, 0.15)
+            action = int(push > 0)
             following, reward, terminated, truncated, _ = env.step(action)
             rows.append((observation, action, reward, terminated, truncated))
             observation = following

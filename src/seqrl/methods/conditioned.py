@@ -48,7 +48,7 @@ class ConditionedModel(Model):
 
         self.before = settings.build_injector("before", state_size, self.condition.size)
         self.after = settings.build_injector("after", width, self.condition.size)
-        self.embed_state = None if self.before else nn.Linear(state_size, width)
+        self.embed_state = nn.Identity() if self.before else nn.Linear(state_size, width)
         self.embed_action = nn.Linear(action_size, width) if action_size else None
         self.embed_condition = nn.Linear(self.condition.size, width) if settings.own_token else None
         self.timesteps = Timesteps(task, width) if settings.timestep_embedding else None

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Features = Callable[[np.ndarray], Tensor]  # from rows [n] to their observations' features [n, S]
 
+IMPARTIAL = 0.3
 BLOCK = 2**14  # rows whose baseline is computed at once
 LARGEST_RETURN = 1e12  # dividing by γ at every step compounds any shortfall until it overflows
 
@@ -90,9 +91,17 @@ class Graded(Condition):
             values[block] -= self.baseline(circumstances(block))[:, 0].cpu().numpy()
 
     def weights(self, merits: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """exp(favour × rank), with ranks from 0 to 1 so that units and outliers do not matter."""
-        ranks = np.searchsorted(np.sort(among), merits).astype(np.float32) / len(among)
-        return np.exp(self.settings.favour * (ranks - 1))
+        """exp(favour × rank), with ranks from 0 to 1 so that units and outliers do not matter.
+
+        A share of the draws ignores merit, or the policy would not learn what a low target means.
+        """
+        among = np.sort(among)
+
+        def preference(values: np.ndarray) -> np.ndarray:
+            ranks = np.searchsorted(among, values).astype(np.float32) / len(among)
+            return np.exp(self.settings.favour * (ranks - 1))
+
+        return preference(merits) * ((1 - IMPARTIAL) / preference(among).mean()) + IMPARTIAL
 
 
 class Return(Graded):

@@ -26,7 +26,7 @@ def recipe(settings: "Conditioned", data: Dataset) -> dict[str, Any]:
         "batch_size": lambda: max(8, STEPS_IN_A_BATCH // context),
         "timestep_embedding": lambda: _scripted(data) > 0.25,
         "input_noise": lambda: _input_noise(data),
-        "return_noise": lambda: _return_noise(data, getattr(settings, "lookahead", 1)),
+        "return_noise": lambda: _return_noise(data),
         "return_encoding": lambda: "total" if _rewards_come_late(data) else "rate",
         "baseline": lambda: data.continuing or _luck(data) > 0.25,
         "updates": lambda: max(
@@ -79,13 +79,13 @@ def _input_noise(data: Dataset) -> float:
     return round(scarcity * 0.025 / max(float(pace), 0.125), 3)
 
 
-def _return_noise(data: Dataset, lookahead: int) -> float:
+def _return_noise(data: Dataset) -> float:
     """The typical distance between the returns of two episodes, on the model's scale of 4.
 
     Among few episodes an exact return names one of them, and the model would copy that one alone.
+    A look-ahead's exact mean is mostly chance, however long the log.
     """
-    outcomes = data.steps / lookahead if data.continuing else data.episodes
-    return round(min(0.5, 4 / outcomes), 3)
+    return 0.3 if data.continuing else round(min(0.5, 4 / data.episodes), 3)
 
 
 def _rewards_come_late(data: Dataset) -> bool:

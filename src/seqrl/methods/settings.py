@@ -161,8 +161,8 @@ class ReturnConditioned(Conditioned):
     baseline: bool | None = None
     """Take off the part of the return that the observation predicts, such as mild weather."""
     favour: Annotated[float, Field(ge=0, le=50)] = 5.0
-    """Draw the best of the data exp(favour) times as often as the worst."""
-    lookahead: PositiveInt = 32
+    """How strongly to prefer the better part of the data when sampling. 0 draws all alike."""
+    lookahead: PositiveInt = 50
     """In a task that never ends, the steps over which rewards are averaged."""
     target_return: FiniteFloat | None = None
     """The policy's default target, instead of the best return in the data."""

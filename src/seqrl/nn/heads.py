@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from seqrl.nn.attention import HIDDEN
 from seqrl.nn.encoders import VectorEncoder, constant
+from seqrl.nn.precision import full_precision
 
 
 class ActionHead(nn.Module):
@@ -40,7 +41,7 @@ class ActionHead(nn.Module):
 
     def forward(self, hidden: Tensor, legal: Tensor | None) -> tuple[Tensor, list[Tensor], Tensor]:
         """Continuous means, the logits of each categorical action, and log deviations."""
-        with torch.autocast(hidden.device.type, enabled=False):  # actions need more than 8 bits
+        with full_precision(hidden):  # actions need more than 8 bits
             outputs = self.output(hidden.float())
         ends = np.cumsum([0, *self.sizes]).tolist()
         means, logits, log_stds = (outputs[..., ends[i] : ends[i + 1]] for i in range(3))

@@ -5,6 +5,11 @@ from functools import cache
 import torch
 
 
+def full_precision(x: torch.Tensor) -> torch.autocast:
+    """A region that mixed precision leaves alone, on the device of `x`."""
+    return torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False)
+
+
 @cache
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware has it. Emulated, it would be slower than float32."""

@@ -64,7 +64,7 @@ class Controller(nn.Module):
             inputs["previous_action"] = _recoded(inputs["previous_action"], self.chosen, True)
 
         action, state = self.model.step(state, inputs)
-        if limiting is not None:
+        if limiting is not None and self.limits is not None:
             previous = inputs["previous_action"]
             limited = action.clamp(previous - self.limits, previous + self.limits)
             action = torch.where(limiting > 0, limited, action)

@@ -46,7 +46,7 @@ class Policy:
             settings=method.model_dump(mode="json"),
             provenance=provenance,
             weights_sha256=hashlib.sha256(weights).hexdigest(),
-            tasks=[task],
+            tasks=(task,),
         )
         return cls(config, weights, partial(type, method))
 

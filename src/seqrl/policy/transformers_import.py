@@ -124,7 +124,7 @@ def _task(theirs: Tensors, mean: Any, std: Any, bound: float) -> Task:
 
     def within(size: int, bound: float, mean: Any, std: Any) -> tuple[Space, Statistics]:
         leaf = Leaf.of("box", (size,), "float32", -bound, bound)
-        return Space(leaves=[leaf]), Statistics(mean=mean, std=std, min=leaf.low, max=leaf.high)
+        return Space(leaves=(leaf,)), Statistics(mean=mean, std=std, min=leaf.low, max=leaf.high)
 
     seen, observations = within(states, math.inf, mean.tolist(), std.tolist())
     chosen, action_statistics = within(actions, bound, [0] * actions, [1] * actions)

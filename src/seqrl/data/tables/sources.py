@@ -2,7 +2,6 @@
 
 import codecs
 import glob
-import itertools
 import os
 import re
 from functools import partial
@@ -76,8 +75,11 @@ def open_tables(
 def _files(source: Any) -> tuple[list[Path], list[Path]]:
     """The files to read, and the other files of a folder."""
     if isinstance(source, list):
-        files, others = (itertools.chain(*x) for x in zip(*map(_files, source), strict=True))
-        return sorted(set(files), key=lambda file: natural_order(str(file))), list(others)
+        each = [_files(item) for item in source]
+        tables = sorted(
+            {x for files, _ in each for x in files}, key=lambda x: natural_order(str(x))
+        )
+        return tables, [x for _, others in each for x in others]
     path = Path(source).expanduser()
     if path.is_file():
         return [path], []

@@ -1,5 +1,6 @@
 """What a backbone must do, and the stack of residual blocks that the built-in ones share."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -19,6 +20,8 @@ class Backbone(Protocol):
     def reach(self) -> float | None:
         """How many earlier tokens can affect an output: a count, `math.inf` for a recurrent
         model, or None if no memory of a fixed size can stand in for them."""
+
+    def parameters(self) -> Iterator[nn.Parameter]: ...
 
     def empty_memory(self, batch: int) -> list[Tensor]:
         """Zeros [B, ...] that stand for no history."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from seqrl.nn.backbones.convolution import convolve, new_filters
 from seqrl.nn.backbones.stack import EVERY, Mixer, Shape, with_history
+from seqrl.nn.precision import full_precision
 
 STATE = 16  # S, the entries remembered for each channel
 HEADS = 4
@@ -51,7 +52,7 @@ class StateSpace(Mixer):
         if mask is not None:
             intervals = intervals * mask[..., None]  # no time passes in padding
         # In bfloat16, one token's trace would be rounded away among those of hundreds of others.
-        with torch.autocast(x.device.type, enabled=False):
+        with full_precision(x):
             outputs, state = scan(
                 inputs * intervals.mT[..., None],
                 (intervals * -self.log_rate.exp()).mT,
