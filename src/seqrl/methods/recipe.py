@@ -30,7 +30,7 @@ def recipe(settings: "Conditioned", data: Dataset) -> dict[str, Any]:
         "return_encoding": lambda: "total" if _rewards_come_late(data) else "rate",
         "baseline": lambda: data.continuing or _luck(data) > 0.25,
         "updates": lambda: max(
-            1000, round(15 * math.sqrt(data.steps)), 2 * data.steps // STEPS_IN_A_BATCH
+            2500, round(15 * math.sqrt(data.steps)), 2 * data.steps // STEPS_IN_A_BATCH
         ),
     }
     return {field: rule() for field, rule in rules.items() if getattr(settings, field, 0) is None}
@@ -108,4 +108,6 @@ def _luck(data: Dataset) -> float:
     openings = data.packed_observations(data.starts[episodes])
     openings = (openings - openings.mean(0)) / (openings.std(0) + 1e-30)
     x, y = torch.from_numpy(openings).float(), torch.from_numpy(outlook.returns[episodes, None])
-    return Baseline(x.shape[1]).fit(x, y, torch.arange(len(x)))
+    # An episode that was logged twice must not vouch for itself from another fold.
+    distinct, copies = torch.cat([x, y], dim=1).unique(dim=0, return_inverse=True)
+    return Baseline(x.shape[1]).fit(x, y, copies if len(distinct) >= 30 else torch.arange(len(x)))

@@ -14,26 +14,31 @@ def attend(
 ) -> Tensor:
     """softmax(q kᵀ / √d + bias) v, for queries [B, Q, D], keys and values [B, T, D].
 
-    `bias` broadcasts to [B, H, Q, T].
+    `bias` is [B, Q, T] for all heads alike, or [1, H, Q, T] for all of the batch.
     """
+    bias = bias.to(queries.dtype)
+    if heads == 1 and not queries.is_cuda:  # every reshape is a node that acting pays for
+        return _mix(queries, keys, values, bias.flatten(0, -3), dropout)
+    bias = bias[:, None] if bias.dim() == 3 else bias
     q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (queries, keys, values))
-    bias = bias.to(q.dtype)
     if q.is_cuda:
         rate = dropout.rate if dropout.training else 0.0
         bias = bias.expand(*q.shape[:-1], k.shape[2])
         mixed = F.scaled_dot_product_attention(q, k, v, bias, dropout_p=rate)
-    else:  # at these lengths two plain products beat the CPU's fused kernel
-        scores = q @ k.mT * q.shape[-1] ** -0.5 + bias
-        mixed = dropout(scores.softmax(-1)) @ v
+    else:
+        mixed = _mix(q, k, v, bias, dropout)
     return mixed.transpose(1, 2).flatten(2)
 
 
+def _mix(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout: Dropout) -> Tensor:
+    """At these lengths two plain products beat the CPU's fused kernel."""
+    return dropout((q @ k.mT * q.shape[-1] ** -0.5 + bias).softmax(-1)) @ v
+
+
 def mask_bias(mask: Tensor, wanted: slice, causal: bool) -> Tensor:
-    """[B, 1, Q, T] Hides padding, and if `causal` what comes after each wanted position."""
-    visible = mask[:, None, None, :]
-    if causal:
-        positions = torch.arange(mask.shape[1], device=mask.device)
-        ahead = positions[wanted, None] - positions
-        # Padding sees itself: a query that sees nothing gives NaN in fused kernels.
-        visible = (visible & (ahead > 0)) | (ahead == 0)
-    return torch.where(visible, 0.0, HIDDEN)
+    """[B, Q, T] Hides padding, and if `causal` what comes after each wanted position."""
+    positions = torch.arange(mask.shape[1], device=mask.device)
+    ahead = positions[wanted, None] - positions
+    real = torch.where(ahead >= 0, 0.0, HIDDEN if causal else 0.0)
+    # Padding sees itself: a query that sees nothing gives NaN in fused kernels.
+    return torch.where(mask[:, None, :], real, torch.where(ahead == 0, 0.0, HIDDEN))

@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 
 NEXT = "next_"  # the output `next_x` is the input `x` of the following step
+SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # on a CPU it takes twice as long as its two parts
 DTYPES = {"float": np.float32, "bool": np.bool_, "uint8": np.uint8, "int64": np.int64}
 
 
@@ -31,7 +32,9 @@ class OnnxStepper:
         options.log_severity_level = 3
         # With the batch size known, all arithmetic on shapes is folded away.
         options.add_free_dimension_override_by_name("batch", batch)
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(
+            graph, options, ["CPUExecutionProvider"], disabled_optimizers=SLOWER_FUSIONS
+        )
         self.inputs, outputs = (
             _allocate(ports, batch)
             for ports in (self._session.get_inputs(), self._session.get_outputs())

@@ -177,6 +177,7 @@ def _weights(config: dict[str, Any], theirs: Tensors, method: DT, bound: float) 
             ("query", "key", "value"), weights.chunk(3), biases.chunk(3), strict=True
         ):
             ours[f"{our}.mixer.{role}.weight"], ours[f"{our}.mixer.{role}.bias"] = weight, bias
+        del ours[f"{our}.mixer.key.bias"]  # it shifts all of a query's scores alike
         if not config.get("scale_attn_weights", True):
             scale(f"{our}.mixer.query", math.sqrt(method.chosen("width") / method.heads))
         if config.get("scale_attn_by_inverse_layer_idx", False):

@@ -5,6 +5,7 @@ Its `env_spec` names Python code. Only the id and the time limit are read from i
 
 import io
 import json
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.formats import hdf5, keys, minari_spaces
-from seqrl.data.formats.episodes import join_episodes, length, noted
+from seqrl.data.formats.episodes import join_episodes, noted
 from seqrl.data.formats.source import Source
 from seqrl.data.spaces import Leaf, Space, Tree, nest, walk
 from seqrl.errors import SeqrlError, missing_extra
@@ -59,7 +60,7 @@ def read(source: Source) -> Dataset:
     if metadata.get("data_format", "hdf5") == "hdf5":
         file = hdf5.root(source, source.path if hdf5.is_hdf5(source) else folder / MAIN_FILE)
         metadata = metadata or dict(file.attributes)  # where Minari 0.4 kept it
-        lengths, episodes = _hdf5_episodes(file)
+        lengths, episodes = _hdf5_episodes(source, file)
     else:
         lengths, episodes = _arrow_episodes(source, folder, metadata)
     if len(lengths) < metadata.get("total_episodes", 0):
@@ -86,9 +87,14 @@ def _data_folder(path: Path) -> Path:
     return path / "data" if (path / "data").is_dir() else path
 
 
-def _hdf5_episodes(file: hdf5.Group) -> Episodes:
+def _hdf5_episodes(source: Source, file: hdf5.Group) -> Episodes:
+    """The rewards give the lengths. They are kept, since opening costs as much as reading."""
     names = file.numbered("episode_")
-    return [length(file[name]["rewards"]) for name in names], (file[name] for name in names)
+    rewards = [source.load(file[name]["rewards"], "rewards") for name in names]
+    episodes = (
+        ChainMap({"rewards": x}, file[name]) for name, x in zip(names, rewards, strict=True)
+    )
+    return list(map(len, rewards)), episodes
 
 
 def _arrow_episodes(source: Source, folder: Path, metadata: Mapping[str, Any]) -> Episodes:

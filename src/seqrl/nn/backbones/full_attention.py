@@ -1,11 +1,13 @@
 """Causal attention over the whole window, as in GPT-2."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqrl.nn.attention import attend, mask_bias
 from seqrl.nn.backbones.stack import Mixer, Shape
 from seqrl.nn.dropout import Dropout
+from seqrl.nn.precision import full_precision
 
 
 class FullAttention(Mixer):
@@ -16,7 +18,7 @@ class FullAttention(Mixer):
         super().__init__(shape)
         self.heads = shape.heads
         self.query = nn.Linear(shape.width, shape.width)
-        self.key = nn.Linear(shape.width, shape.width)
+        self.key = nn.Linear(shape.width, shape.width, bias=False)  # a softmax would ignore it
         self.value = nn.Linear(shape.width, shape.width)
         self.output = nn.Linear(shape.width, shape.width)
         self.dropout = Dropout(shape.dropout)
@@ -27,6 +29,18 @@ class FullAttention(Mixer):
         if mask is None:
             mask = torch.ones_like(x[..., 0], dtype=torch.bool)
         bias = mask_bias(mask, wanted, causal=True)
-        queries = self.query(x[:, wanted].contiguous())
-        mixed = attend(queries, self.key(x), self.value(x), bias, self.heads, self.dropout)
+        asking = x[:, wanted].contiguous()
+        if self.heads == 1:
+            return self._attend_unprojected(asking, x, bias), None
+        mixed = attend(
+            self.query(asking), self.key(x), self.value(x), bias, self.heads, self.dropout
+        )
         return self.output(mixed), None
+
+    def _attend_unprojected(self, asking: Tensor, x: Tensor, bias: Tensor) -> Tensor:
+        """With one head, (q Wk) xᵀ and (A x)(Wo Wv)ᵀ need two projections instead of four."""
+        to_keys, output = self.key.weight.T, self.output.weight
+        with full_precision(x):
+            into = to_keys @ self.query.weight, F.linear(self.query.bias, to_keys)
+            out_of = output @ self.value.weight, self.output(self.value.bias)
+        return F.linear(attend(F.linear(asking, *into), x, x, bias, 1, self.dropout), *out_of)

@@ -32,7 +32,7 @@ class LocalAttention(Mixer):
         positions = torch.arange(seen.shape[1], device=x.device)
         distance = positions[-count:][wanted, None] - positions  # [Q, span-1+T]
         nearest = distance.clamp(0, self.span - 1)
-        bias = self.distance_bias.view(self.heads, -1)[:, nearest]
+        bias = self.distance_bias.view(1, self.heads, -1)[..., nearest]
         bias = torch.where(distance == nearest, bias, HIDDEN)
         keys, values = seen.chunk(2, dim=-1)
         queries = self.query(x[:, wanted].contiguous())
