@@ -7,8 +7,10 @@ import sys
 import venv
 from pathlib import Path
 
+from seqrl.data.storage import cache_folder
+
 ROOT = Path(__file__).resolve().parent.parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "seqrl"
+CACHE = cache_folder()
 REAL_DATA = Path(os.environ.get("SEQRL_TEST_DATA", ROOT.parent / "shared" / "data"))
 PEER_PACKAGES = ["torch==2.13.0", "d3rlpy==2.8.1", "mujoco", "imageio", "minari[hdf5]"]
 

@@ -7,7 +7,6 @@ python benchmarks/scores.py hopper-mixed --train='--method dt' --train='--method
 """
 
 import argparse
-import itertools
 import json
 import os
 import queue
@@ -100,7 +99,7 @@ def main(args):
             print_row(name, *map(cell_text, scores))
     for label, group in (("stand-ins", STAND_INS), ("real samples", SAMPLES)):
         if len(rows := [means[name] for name in group if name in means]) > 1:
-            columns = itertools.zip_longest(*rows)
+            columns = zip(*rows, strict=True)
             print_row(
                 f"**Mean of {len(rows)} {label}**",
                 *(f"**{statistics.mean(x):.1f}**" for x in columns),

@@ -5,10 +5,12 @@ python benchmarks/speed.py [--device cuda]
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import gymnasium
@@ -71,8 +73,6 @@ def million_step_minari(data):
     """Five copies of `data`, written by Minari itself. Returns its root folder and its id."""
     root, dataset_id = CACHE / "minari-benchmark", "hopper/million-v0"
     if not (root / dataset_id).exists():
-        import os
-
         import minari
         from minari.data_collector import EpisodeBuffer
 
@@ -89,7 +89,10 @@ def million_step_minari(data):
                 data.starts, data.ends, data.terminated, data.final_observations, strict=True
             )
         ]
-        minari.create_dataset_from_buffers(dataset_id, 5 * episodes, gymnasium.make("Hopper-v5"))
+        with warnings.catch_warnings(action="ignore"):  # about authors and descriptions
+            minari.create_dataset_from_buffers(
+                dataset_id, 5 * episodes, gymnasium.make("Hopper-v5")
+            )
     return root, dataset_id
 
 

@@ -71,8 +71,7 @@ def train(
     method = method.fitted_to(data)
     if not (plan.steps or plan.seconds):
         plan = plan.replace(steps=method.updates)
-    task = Task.of(data)
-    task = task.replace(target_return=method.default_target(task))
+    task = Task.of(data).replace(target_return=method.default_target())
 
     with training_on(place, plan.seed), ExitStack() as stack:
         model = method.build(task).to(place)

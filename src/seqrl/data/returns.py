@@ -1,22 +1,29 @@
 """Hindsight labels made from rewards."""
 
 import copy
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from seqrl.data.dataset import Dataset
 
-
-def steps_in_episode(data: Dataset) -> np.ndarray:
-    """[N] Each row's step within its episode, from 0."""
-    steps = np.arange(data.steps, dtype=np.int32)
-    steps -= np.repeat(data.starts.astype(np.int32), data.lengths)
-    return steps
+BLOCK = 2**16
 
 
-def steps_after(data: Dataset) -> np.ndarray:
-    """[N] How many rows of the same episode follow each row."""
-    return np.repeat(data.lengths.astype(np.int32) - 1, data.lengths) - steps_in_episode(data)
+def blocks(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """All rows with their episodes, a block at a time, so that a pass needs little memory."""
+    for first in range(0, data.steps, BLOCK):
+        rows = np.arange(first, min(first + BLOCK, data.steps))
+        yield rows, data.episodes_of(rows)
+
+
+def each_row(data: Dataset, label: Callable[[np.ndarray, np.ndarray], Any]) -> np.ndarray:
+    """[N] `label(rows, episodes)` of all rows, as float32."""
+    labels = np.empty(data.steps, np.float32)
+    for rows, episodes in blocks(data):
+        labels[rows[0] : rows[-1] + 1] = label(rows, episodes)
+    return labels
 
 
 def running_total(rewards: np.ndarray) -> np.ndarray:
@@ -31,12 +38,11 @@ def returns_to_go(data: Dataset, tails: np.ndarray, discount: float = 1.0) -> np
     assert data.rewards is not None
     if discount == 1:
         totals = running_total(data.rewards)
-        returns = np.repeat(totals[data.ends] + tails, data.lengths)
-        returns -= totals[:-1]
-        return returns.astype(np.float32)
+        finals = totals[data.ends] + tails
+        return each_row(data, lambda rows, episodes: finals[episodes] - totals[rows])
     returns = data.rewards.astype(np.float64)
     returns[data.ends - 1] += discount * tails
-    after, span = steps_after(data), 1
+    after, span = each_row(data, lambda rows, episodes: data.ends[episodes] - 1 - rows), 1
     # Each pass doubles the number of steps that a row has summed.
     while span < data.lengths.max() and discount**span > 1e-12:
         returns[:-span] += discount**span * returns[span:] * (after[:-span] >= span)
@@ -47,11 +53,14 @@ def returns_to_go(data: Dataset, tails: np.ndarray, discount: float = 1.0) -> np
 def mean_reward_ahead(data: Dataset, lookahead: int) -> np.ndarray:
     """[N] The mean of r_t ... r_{t+n−1}. Steps past the end of a stretch count as its average."""
     assert data.rewards is not None and data.returns is not None
-    totals, rows = running_total(data.rewards), np.arange(data.steps)
-    seen = np.minimum(steps_after(data) + 1, lookahead)
-    average = np.repeat(data.returns / data.lengths, data.lengths)
-    sums = totals[rows + seen] - totals[:-1] + (lookahead - seen) * average
-    return (sums / lookahead).astype(np.float32)
+    totals, averages = running_total(data.rewards), data.returns / data.lengths
+
+    def mean(rows: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+        seen = np.minimum(data.ends[episodes] - rows, lookahead)
+        unseen = (lookahead - seen) * averages[episodes]
+        return (totals[rows + seen] - totals[rows] + unseen) / lookahead
+
+    return each_row(data, mean)
 
 
 class Outlook:
@@ -66,7 +75,10 @@ class Outlook:
         assert data.rewards is not None
         self.data, self.horizon, self.longest = data, horizon, int(data.lengths.max())
         running = np.bincount(data.lengths - 1)[::-1].cumsum()[::-1]  # episodes at each step
-        self._rewards = np.bincount(steps_in_episode(data), data.rewards) / running
+        self._rewards = np.zeros(self.longest)
+        for rows, episodes in blocks(data):
+            np.add.at(self._rewards, rows - data.starts[episodes], data.rewards[rows].astype(float))
+        self._rewards /= running
         self._totals = running_total(data.rewards)
         self._survival = 1 - np.bincount(data.lengths - 1, data.terminated) / running
 

@@ -106,13 +106,8 @@ class ConditionedModel(Model):
     ) -> list[Tensor]:
         seen = [encoder(frames) for encoder, frames in zip(self.see, images, strict=True)]
         states = torch.cat([vectors, *seen], dim=-1) if seen else vectors
-        return [
-            states,
-            self.head.encode(actions) if self.embed_action else states[..., :0],
-            conditions,
-        ]
-
-    # Training
+        acted = self.head.encode(actions) if self.embed_action else states[..., :0]
+        return [states, acted, conditions]
 
     def prepare(self, data: Dataset) -> None:
         device = self.head.low.device
@@ -170,8 +165,6 @@ class ConditionedModel(Model):
         optimizers = [adamw(others, rate, decay), *([Muon(hidden, rate, decay)] if hidden else [])]
         schedule = partial(warm_up, settings.warmup, settings.anneal)
         return [Phase(self.loss, optimizers, schedule, settings.max_gradient_norm)]
-
-    # Acting
 
     def inputs(self, batch: int) -> Tensors:
         seen, chosen = self.task.observation_space, self.task.action_space

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.returns import Outlook, mean_reward_ahead, returns_to_go, steps_in_episode
+from seqrl.data.returns import Outlook, each_row, mean_reward_ahead, returns_to_go
 from seqrl.data.task import Task
 from seqrl.methods.contract import Tensors
 from seqrl.nn.baseline import Baseline
@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 Features = Callable[[np.ndarray], Tensor]  # from rows [n] to their observations' features [n, S]
 
-IMPARTIAL = 0.3
-BLOCK = 2**14  # rows whose baseline is computed at once
+IMPARTIAL = 0.3  # the share of draws that ignores merit
 LARGEST_RETURN = 1e12  # dividing by γ at every step compounds any shortfall until it overflows
 
 
@@ -73,27 +72,33 @@ class Graded(Condition):
         beyond = encoded - within
         return within + beyond / (1 + beyond.abs()) * (1 - automatic)
 
-    def label(self, values: np.ndarray, low: float, high: float) -> np.ndarray:
+    def label(self, data: Dataset, values: np.ndarray, low: float, high: float) -> np.ndarray:
         varies = high - low > 1e-5 * max(abs(low), abs(high))
         self.centre.fill_((low + high) / 2)
         self.scale.fill_(4 / (high - low) if varies else 0)
-        return self.encode(torch.from_numpy(values).to(self.centre.device)).cpu().numpy()[:, None]
+        return each_row(data, lambda rows, _: self.encode(self.tensor(values[rows])).cpu())[:, None]
 
-    def remove_luck(
-        self, values: np.ndarray, rows: np.ndarray, groups: np.ndarray, circumstances: Features
-    ) -> None:
-        """Fit the baseline on `rows`, and take it off all of `values` [N] in place."""
-        assert self.baseline is not None
-        targets, held = (torch.from_numpy(x).to(self.centre.device) for x in (values[rows], groups))
-        self.baseline.fit(circumstances(rows), targets[:, None], held)
-        for first in range(0, len(values), BLOCK):
-            block = np.arange(first, min(first + BLOCK, len(values)))
-            values[block] -= self.baseline(circumstances(block))[:, 0].cpu().numpy()
+    def without_luck(
+        self,
+        data: Dataset,
+        values: np.ndarray,
+        rows: np.ndarray,
+        groups: np.ndarray,
+        seen: Features,
+    ) -> np.ndarray:
+        """`values` [N] less what a baseline, fitted on `rows`, predicts from what is `seen`."""
+        baseline = self.baseline
+        assert baseline is not None
+        baseline.fit(seen(rows), self.tensor(values[rows, None]), self.tensor(groups))
+        return values - each_row(data, lambda rows, _: baseline(seen(rows))[:, 0].cpu())
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.centre.device)
 
     def weights(self, merits: np.ndarray, among: np.ndarray) -> np.ndarray:
         """exp(favour × rank), with ranks from 0 to 1 so that units and outliers do not matter.
 
-        A share of the draws ignores merit, or the policy would not learn what a low target means.
+        Without the impartial draws, the policy would not learn what a low target means.
         """
         among = np.sort(among)
 
@@ -131,29 +136,32 @@ class Return(Graded):
 
     def fit(self, data: Dataset, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
         outlook = Outlook(data, self.horizon)
-        reliable, merits = outlook.reliable, outlook.returns
-        returns = returns_to_go(data, outlook.tails(self.discount), self.discount)
+        reliable, merits, tails = outlook.reliable, outlook.returns, outlook.tails(self.discount)
+        del outlook  # it holds a number for every row
+        returns = returns_to_go(data, tails, self.discount)
         if self.discount < 1:
             self._fit_conversion(merits[reliable], returns[data.starts[reliable]])
         # An episode that outlasts the horizon is labelled up to its own end.
-        deadlines = np.maximum(data.lengths, self.horizon).astype(np.int32)
-        steps_left = torch.from_numpy(np.repeat(deadlines, data.lengths) - steps_in_episode(data))
-        values = self.value(torch.from_numpy(returns), steps_left).numpy()
+        deadlines = data.starts + np.maximum(data.lengths, self.horizon)
 
+        def steps_left(rows: np.ndarray) -> Tensor:
+            return self.tensor(deadlines[data.episodes_of(rows)] - rows)
+
+        def seen(rows: np.ndarray) -> Tensor:
+            return self.circumstances(features(rows), steps_left(rows)[:, None])
+
+        values = each_row(
+            data, lambda x, _: self.value(self.tensor(returns[x]), steps_left(x)).cpu()
+        )
         rows = data.some_rows(reliable)  # guessed returns must not set the scale
         episodes = data.episodes_of(rows)
         if self.baseline is not None:
-            self.remove_luck(
-                values,
-                rows,
-                episodes,
-                lambda rows: self.circumstances(features(rows), steps_left[rows, None]),
-            )
+            values = self.without_luck(data, values, rows, episodes, seen)
             merits = values[data.starts]
         openings = values[data.starts[reliable]]
         low, high, ambition = np.quantile(values[rows], [0.01, 0.99, 0.95])
         self.ambition.fill_(openings.max() if self.baseline is None else ambition)
-        labels = self.label(values, min(low, openings.min()), max(high, openings.max()))
+        labels = self.label(data, values, min(low, openings.min()), max(high, openings.max()))
         if not self.settings.favour:
             return labels, None
         return labels, np.repeat(self.weights(merits, merits[episodes]), data.lengths)
@@ -199,13 +207,13 @@ class RewardAhead(Graded):
         if self.baseline is not None:
             # Blocks far longer than the look-ahead share almost none of their labels.
             block = max(1, min(10 * lookahead, data.steps // 10))
-            self.remove_luck(values, rows, rows // block, features)
+            values = self.without_luck(data, values, rows, rows // block, features)
         low, high, ambition = np.quantile(values[rows], [0.005, 0.995, 0.95])
         if low == ambition:  # rewards so rare that the quantiles miss them
             low, high, ambition = values.min(), values.max(), values.max()
         self.ambition.fill_(ambition)
         weights = self.weights(values, values[rows]) if self.settings.favour else None
-        return self.label(values, low, high), weights
+        return self.label(data, values, low, high), weights
 
     def inputs(self, batch: int) -> Tensors:
         return {name: torch.zeros(batch, 1) for name in ("target_reward", "automatic")}

@@ -34,7 +34,7 @@ class Method(Record):
         """Refuse data that the method cannot use, and fill in what is left to the data."""
         return self.replace(updates=self.updates or 10_000)
 
-    def default_target(self, task: Task) -> float | None:
+    def default_target(self) -> float | None:
         """A target that overrides the data's best return."""
         return None
 

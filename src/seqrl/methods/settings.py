@@ -44,6 +44,13 @@ PAPER: dict[str, Any] = {
     "max_gradient_norm": 0.25,
     "updates": 100_000,
 }
+PAPER_RETURN: dict[str, Any] = {
+    "return_encoding": "total",
+    "saturate": False,
+    "return_noise": 0.0,
+    "baseline": False,
+    "favour": 0.0,
+}
 
 
 class Conditioned(Method):
@@ -60,7 +67,8 @@ class Conditioned(Method):
     heads: PositiveInt = 1
     """Attention heads. They must divide the width."""
     context: PositiveInt | None = None
-    """Steps in a training window."""
+    """Steps in a training window. Full attention sees them all; convolution and local attention
+    see only layers × (span − 1) earlier ones, so raise span to give those a longer memory."""
     span: Annotated[int, Field(ge=2)] = 2
     """Steps that one layer of local attention or convolution sees, the current one included."""
     expansion: PositiveInt = 2
@@ -169,18 +177,8 @@ class ReturnConditioned(Conditioned):
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
-        return (
-            super()
-            .paper(task)
-            .replace(
-                return_encoding="total",
-                saturate=False,
-                return_noise=0.0,
-                baseline=False,
-                favour=0.0,
-                target_return=KNOWN_TASKS[task].paper_target if task else None,
-            )
-        )
+        shared, target = super().paper(task), KNOWN_TASKS[task].paper_target if task else None
+        return shared.replace(**PAPER_RETURN, target_return=target)
 
     def fitted_to(self, data: Dataset) -> Self:
         if data.rewards is None:
@@ -195,10 +193,10 @@ class ReturnConditioned(Conditioned):
             )
         return super().fitted_to(data)
 
-    def default_target(self, task: Task) -> float | None:
+    def default_target(self) -> float | None:
         return self.target_return
 
     def build_condition(self, task: Task, feature_size: int) -> Condition:
-        return (
-            RewardAhead(self, feature_size) if task.continuing else Return(self, task, feature_size)
-        )
+        if task.continuing:
+            return RewardAhead(self, feature_size)
+        return Return(self, task, feature_size)

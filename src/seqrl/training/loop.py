@@ -13,7 +13,7 @@ from seqrl.nn.precision import fast_dtype
 from seqrl.training.budget import Budget
 from seqrl.training.hardware import Replayed
 
-REPORT_EVERY = 50  # updates; the only moments at which the host waits for a GPU
+REPORT_EVERY = 50  # updates, or each second; only then does the host wait for a GPU
 
 Metrics = dict[str, float]
 
@@ -39,7 +39,8 @@ class Trainer:
     def run(self, budget: Budget, report: Callable[[float, Metrics], None]) -> None:
         """Train until the budget is spent, reporting the share spent and the recent metrics."""
         began, reported_at, reported = time.perf_counter() - self.seconds, self.seconds, self.steps
-        while budget.spent(self.steps, self.seconds, self.setup) < 1:
+        spent = budget.spent(self.steps, self.seconds, self.setup)
+        while spent < 1:
             # The middle of the update, so that neither the first nor the last has a rate of zero.
             self.update(budget.spent(self.steps + 0.5, self.seconds, self.setup))
             self.seconds = time.perf_counter() - began

@@ -97,9 +97,8 @@ def _check_same(folder: Path, stored: dict[str, Any], plan: dict[str, Any]) -> N
             f"{folder} was trained on other data, or read it another way. Resume with the same "
             "data, options and environment, or start a new run."
         )
-    if changed := [
-        f"{k} was {stored.get(k)}, not {v}" for k, v in plan.items() if stored.get(k) != v
-    ]:
+    changed = [f"{k} was {stored.get(k)}, not {v}" for k, v in plan.items() if stored.get(k) != v]
+    if changed:
         raise SeqrlError(
             f"{folder} was started with other settings: {'; '.join(changed)}. Resume with the same "
             "ones, or start a new run."
