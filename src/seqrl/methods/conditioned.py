@@ -159,7 +159,7 @@ class ConditionedModel(Model):
 
     def phases(self) -> list[Phase]:
         settings = self.settings
-        rate, decay = settings.learning_rate, settings.weight_decay
+        rate, decay = settings.learning_rate, settings.chosen("weight_decay")
         hidden = [p for p in self.backbone.parameters() if p.dim() == 2 and settings.muon]
         others = [p for p in self.parameters() if all(p is not matrix for matrix in hidden)]
         optimizers = [adamw(others, rate, decay), *([Muon(hidden, rate, decay)] if hidden else [])]

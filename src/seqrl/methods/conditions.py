@@ -212,8 +212,17 @@ class RewardAhead(Graded):
         if low == ambition:  # rewards so rare that the quantiles miss them
             low, high, ambition = values.min(), values.max(), values.max()
         self.ambition.fill_(ambition)
-        weights = self.weights(values, values[rows]) if self.settings.favour else None
-        return self.label(data, values, low, high), weights
+        labels = self.label(data, values, low, high)
+        if not self.settings.favour:
+            return labels, None
+
+        def merit(rows: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+            """Skill lasts, so the steps before a row vouch for it as well as those after."""
+            shifts = (0, lookahead // 2, lookahead)
+            return np.sum([values[np.maximum(rows - x, data.starts[episodes])] for x in shifts], 0)
+
+        merits = each_row(data, merit)
+        return labels, self.weights(merits, merits[rows])
 
     def inputs(self, batch: int) -> Tensors:
         return {name: torch.zeros(batch, 1) for name in ("target_reward", "automatic")}

@@ -95,7 +95,7 @@ class Conditioned(Method):
     """Train the backbone's matrices with Muon. All else, or everything, trains with AdamW."""
     learning_rate: Positive = 5e-3
     """At its peak."""
-    weight_decay: NonNegative = 0.01
+    weight_decay: NonNegative | None = None
     """Decoupled, on matrices only."""
     warmup: Share = 0.02
     """Share of the budget over which the learning rate rises."""
