@@ -27,12 +27,8 @@ class OnnxController:
         """
         columns = self.about["observation"]
         if isinstance(observation, dict):
-            observation = [
-                c["labels"].index(observation[c["name"]])
-                if "labels" in c
-                else observation[c["name"]]
-                for c in columns
-            ]
+            row = {name.casefold(): value for name, value in observation.items()}
+            observation = [self._number(x, row[x["name"].casefold()]) for x in columns]
         for name, value in {"observation": observation, **others}.items():
             if name in self.inputs:
                 self.inputs[name][0] = value
@@ -43,3 +39,7 @@ class OnnxController:
             self.inputs["previous_action"][:] = results["action"]
         flags = zip(columns, results["out_of_range"][0], strict=True)
         return results["action"][0], [column["name"] for column, outside in flags if outside]
+
+    @staticmethod
+    def _number(column, value):
+        return column["labels"].index(value) if "labels" in column else value

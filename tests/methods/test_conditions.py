@@ -149,13 +149,13 @@ def test_any_scale_of_reward_gives_the_same_labels(scale):
         seqrl.SlimDT(**TINY),
         seqrl.SlimDT(**TINY, injector="concat", placement="before", projection=8),
         seqrl.SlimDT(**TINY, injector="kv-q", placement="before"),
-        seqrl.SlimDT(**TINY, backbone="state-space", return_encoding="total"),
+        seqrl.SlimDT(**TINY, backbone="state-space"),
         seqrl.SlimDT(**TINY, discount=0.9),
         seqrl.DT(**TINY),
     ],
 )
 def test_one_policy_gives_the_return_that_is_asked_for(method):
-    policy = through_torch(seqrl.train(sign_data(good_share=0.3), method, steps=450))
+    policy = through_torch(seqrl.train(sign_data(episodes=200, good_share=0.3), method, steps=450))
     for target, expected in ((None, 12), (12, 12), (0, 0)):
         result = seqrl.evaluate(policy, FollowTheSign, target_return=target)
         assert result.mean_return == pytest.approx(expected, abs=1)

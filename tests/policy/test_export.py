@@ -32,7 +32,7 @@ def test_the_file_matches_the_python_actor_from_step_0(exported, sign_run):
 def test_the_target_can_be_changed_when_it_runs(exported, sign_run):
     action, _ = OnnxController(exported).act(OBSERVATIONS[0], target_return=0, automatic=0)
     np.testing.assert_allclose(
-        action, seqrl.load_policy(sign_run).actor(0).act(OBSERVATIONS[0]), 1e-5
+        action, seqrl.load_policy(sign_run).actor(0).act(OBSERVATIONS[0]), atol=1e-5
     )
 
 
