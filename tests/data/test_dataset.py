@@ -76,6 +76,12 @@ def test_returns_to_go_equal_a_plain_sum(rewards, discount):
     np.testing.assert_allclose(returns, expected, atol=1e-5, rtol=1e-6)
 
 
+def test_labels_are_the_same_across_block_boundaries(monkeypatch):
+    monkeypatch.setattr("seqrl.data.returns.BLOCK", 3)
+    data = episodes_of([[1, 2], [3], [4, 5, 6, 7], [8]])
+    assert returns_to_go(data, np.zeros(4)).tolist() == [3, 2, 3, 22, 18, 13, 7, 8]
+
+
 def test_the_mean_reward_ahead_never_crosses_a_gap():
     labels = mean_reward_ahead(episodes_of([[1, 2, 6], [10, 20]], continuing=True), 2)
     assert labels.tolist() == [1.5, 4, (6 + 3) / 2, 15, (20 + 15) / 2]

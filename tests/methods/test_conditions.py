@@ -94,7 +94,7 @@ def test_an_explicit_target_is_never_clipped_and_the_default_stays_within_the_da
         commands = {"target_return": target, "horizon": 10, "automatic": automatic}
         return conditions_while_acting(model, data, [0], lambda _: commands).item()
 
-    assert first_condition(20) < first_condition(30) < first_condition(1000) < 3
+    assert first_condition(20) < first_condition(30) < first_condition(1000) < 2.2
     assert first_condition(1000, automatic=1) == first_condition(0, automatic=1) == 2
 
 

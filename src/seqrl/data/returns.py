@@ -15,7 +15,9 @@ def blocks(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """All rows with their episodes, a block at a time, so that a pass needs little memory."""
     for first in range(0, data.steps, BLOCK):
         rows = np.arange(first, min(first + BLOCK, data.steps))
-        yield rows, data.episodes_of(rows)
+        episodes = np.arange(data.episodes_of(first), data.episodes_of(rows[-1]) + 1)
+        counts = np.diff(np.minimum(data.ends[episodes], rows[-1] + 1), prepend=first)
+        yield rows, np.repeat(episodes, counts)
 
 
 def each_row(data: Dataset, label: Callable[[np.ndarray, np.ndarray], Any]) -> np.ndarray:

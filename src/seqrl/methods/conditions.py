@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Features = Callable[[np.ndarray], Tensor]  # from rows [n] to their observations' features [n, S]
 
 IMPARTIAL = 0.3  # the share of draws that ignores merit
+OVERSHOOT = 0.2  # how far past ±2 a target can get; much further out, policies fall apart
 LARGEST_RETURN = 1e12  # dividing by γ at every step compounds any shortfall until it overflows
 
 
@@ -64,13 +65,13 @@ class Graded(Condition):
         return labels
 
     def encode(self, values: Tensor, automatic: Tensor | float = 0.0) -> Tensor:
-        """A user's target is never clipped, but goes smoothly to ±3. Our own stays in the range."""
+        """A user's target is never clipped, but levels off past the range. Ours stays within it."""
         encoded = (values - self.centre) * self.scale
         if not self.settings.saturate:
             return encoded
         within = encoded.clamp(-2, 2)
         beyond = encoded - within
-        return within + beyond / (1 + beyond.abs()) * (1 - automatic)
+        return within + beyond / (1 + beyond.abs() / OVERSHOOT) * (1 - automatic)
 
     def label(self, data: Dataset, values: np.ndarray, low: float, high: float) -> np.ndarray:
         varies = high - low > 1e-5 * max(abs(low), abs(high))
