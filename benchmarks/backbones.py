@@ -20,7 +20,10 @@ KINDS = {"own token": seqrl.DT, "injected": seqrl.SlimDT}
 
 
 def main(args):
-    data, cells = seqrl.load_dataset(stand_in(SETS[0])), list(itertools.product(MIXERS, KINDS))
+    data, cells = (
+        seqrl.load_dataset(stand_in(SETS[0])),
+        list(itertools.product(args.backbones or MIXERS, KINDS)),
+    )
     with one_worker_a_core() as pool:
         runs = {}
         for backbone, kind in cells:
@@ -42,6 +45,7 @@ def main(args):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backbones", nargs="*", metavar="BACKBONE")
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--episodes", type=int, default=20)
     main(parser.parse_args())

@@ -63,8 +63,9 @@ if __name__ == "__main__":
         "| Backbone | Context | Success | µs per action | Bytes remembered |\n|---|---|---|---|---|"
     )
     for backbone, context in (("state-space", 201), ("attention", 201), ("attention", 20)):
-        method = seqrl.SlimDT(backbone=backbone, context=context, width=32, batch_size=16)
-        policy = seqrl.train(data, method, steps=1500)
+        size = {"width": 32, "batch_size": 8, "learning_rate": 0.02, "timestep_embedding": False}
+        method = seqrl.SlimDT(backbone=backbone, context=context, **size)
+        policy = seqrl.train(data, method, steps=1500, seed=100)
         success = seqrl.evaluate(policy, RememberTheCue, episodes=100).mean_return
         memory = sum(x.nbytes for x in policy.model.initial_state(1).values())
         cost = microseconds_per_action(policy)

@@ -102,7 +102,12 @@ def test_a_recurrent_model_trains_on_the_history_that_it_acts_on():
 
 def test_the_state_space_backbone_remembers_a_cue_for_200_steps():
     method = seqrl.BC(
-        backbone="state-space", context=201, width=32, batch_size=8, learning_rate=0.01
+        backbone="state-space",
+        context=201,
+        width=32,
+        batch_size=8,
+        learning_rate=0.02,
+        timestep_embedding=False,
     )
     policy = through_torch(seqrl.train(logs(), method, steps=800))
     assert seqrl.evaluate(policy, RememberTheCue, episodes=24).mean_return >= 0.95

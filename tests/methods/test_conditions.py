@@ -211,3 +211,18 @@ def test_data_without_rewards_names_the_method_that_needs_none():
         seqrl.train(data, steps=1)
     actor = through_torch(seqrl.train(data, "bc", steps=1)).actor()
     assert actor.act(data.observations[0]).shape == actor.act(data.observations[1]).shape == (2,)
+
+
+def test_what_the_actions_control_is_not_taken_for_luck():
+    rng = np.random.default_rng(0)
+    weather, heater, indoor = rng.normal(size=3000).cumsum() / 10, rng.normal(size=3000), [0.0]
+    heater -= weather  # the controller answers the weather, which it does not change
+    for outdoor, power in zip(weather[:-1], heater, strict=False):
+        indoor.append(0.9 * indoor[-1] + 0.1 * outdoor + power)
+    data = seqrl.Dataset.from_arrays(
+        observations=np.c_[indoor, weather],
+        actions=heater,
+        rewards=-np.abs(indoor),
+        continuing=True,
+    )
+    assert prepared(seqrl.SlimDT(), data).condition.baseline.considered.tolist() == [0, 1]

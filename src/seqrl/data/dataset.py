@@ -178,6 +178,9 @@ class Dataset:
         parts = [x[rows].reshape(len(rows), -1) for leaf, x in pairs if leaf.kind != "image"]
         return np.hstack([np.zeros((len(rows), 0)), *parts])
 
+    def packed_actions(self, rows: np.ndarray) -> np.ndarray:
+        return np.hstack([x[rows].reshape(len(rows), -1) for x in self.action_arrays]).astype(float)
+
     def episodes_of(self, rows: Any) -> Any:
         return np.searchsorted(self.ends, rows, side="right")
 

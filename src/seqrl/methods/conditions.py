@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Features = Callable[[np.ndarray], Tensor]  # from rows [n] to their observations' features [n, S]
 
 IMPARTIAL = 0.3  # the share of draws that ignores merit
+SETTLING = 3  # steps for an action to show in the observations that it controls
 OVERSHOOT = 0.2  # how far past ±2 a target can get; much further out, policies fall apart
 LARGEST_RETURN = 1e12  # dividing by γ at every step compounds any shortfall until it overflows
 
@@ -206,6 +207,9 @@ class RewardAhead(Graded):
         lookahead = self.settings.lookahead
         values, rows = mean_reward_ahead(data, lookahead), data.some_rows()
         if self.baseline is not None:
+            later = np.minimum(rows + SETTLING, data.ends[data.episodes_of(rows)] - 1)
+            actions = self.tensor(data.packed_actions(rows))
+            self.baseline.ignore_controlled(features(rows), actions, features(later))
             # Blocks far longer than the look-ahead share almost none of their labels.
             block = max(1, min(10 * lookahead, data.steps // 10))
             values = self.without_luck(data, values, rows, rows // block, features)

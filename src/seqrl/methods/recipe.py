@@ -58,7 +58,7 @@ def _scripted(data: Dataset) -> float:
     rows = data.some_rows()
     steps = rows - data.starts[data.episodes_of(rows)]
     stages = np.minimum(STAGES * steps // data.typical_length, STAGES)
-    actions = np.hstack([x[rows].reshape(len(rows), -1) for x in data.action_arrays]).astype(float)
+    actions = data.packed_actions(rows)
     actions = (actions - actions.mean(0)) / (actions.std(0) + 1e-30)
     sums = np.stack([np.bincount(stages, column) for column in actions.T])
     explained = (sums**2 / np.maximum(np.bincount(stages), 1)).sum()

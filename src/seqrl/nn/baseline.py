@@ -1,10 +1,12 @@
 """What a step's circumstances alone predict of its return: the luck in it."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 FEATURES = 128
 FOLDS = 5
+CONTROLLED = 0.05  # the share of an input's change that actions must explain
 PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
 
 
@@ -17,13 +19,25 @@ class Baseline(nn.Module):
         self.directions = nn.Buffer(torch.randn(size, FEATURES, generator=generator) / size**0.5)
         self.thresholds = nn.Buffer(torch.randn(FEATURES, generator=generator))
         self.weights = nn.Buffer(torch.zeros(size + FEATURES, 1))
+        self.considered = nn.Buffer(torch.ones(size))
         self.intercept = nn.Buffer(torch.zeros(1))
 
     def expand(self, x: Tensor) -> Tensor:
+        x = x * self.considered
         return torch.cat([x, (x @ self.directions + self.thresholds).relu()], dim=-1)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.expand(x) @ self.weights + self.intercept
+
+    def ignore_controlled(self, x: Tensor, actions: Tensor, later: Tensor) -> None:
+        """Leave out inputs that `actions` move between `x` and `later`: those show skill, not luck.
+
+        What `x` alone predicts is taken off both sides first, since actions follow `x` too.
+        """
+        known = F.pad(self.expand(x), (0, 1), value=1.0)
+        actions, changes = (_unexplained(y.double(), known.double()) for y in (actions, later - x))
+        left = _unexplained(changes, actions).square().sum(0)
+        self.considered.copy_(left >= (1 - CONTROLLED) * changes.square().sum(0))
 
     def fit(self, x: Tensor, y: Tensor, groups: Tensor) -> float:
         """Fit y [N, 1], and return the share of its variance explained on held-out `groups` [N].
@@ -54,3 +68,7 @@ class Baseline(nn.Module):
         self.intercept.copy_(mean - centre @ weights)
         total = float(y.square().sum())
         return 1 - error / total if total else 0.0
+
+
+def _unexplained(y: Tensor, x: Tensor) -> Tensor:
+    return y - x @ (torch.linalg.pinv(x.T @ x, rtol=1e-9, hermitian=True) @ (x.T @ y))

@@ -26,6 +26,8 @@ class StateSpace(Mixer):
         self.memory_sizes = [(TAPS - 1) * self.channels, STATE * self.inner]
         self.memory_shape = (sum(self.memory_sizes),)
         self.project = nn.Linear(shape.width, self.channels + HEADS, bias=False)
+        # Tokens start with widely different Δ, or a rare one would never stand out enough to learn.
+        nn.init.normal_(self.project.weight[-HEADS:], std=2 / math.sqrt(shape.width))
         self.gate = nn.Linear(shape.width, self.inner, bias=False)
         self.filters = new_filters(1, TAPS, self.channels)
         self.filter_bias = nn.Parameter(torch.zeros(self.channels))
