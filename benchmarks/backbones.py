@@ -8,9 +8,9 @@ import itertools
 import statistics
 
 import torch
-from common import print_header, print_row, stand_in
-from scores import FIRST_SEED, one_worker_a_core, our_score
-from speed import action_seconds, shown, update_seconds
+from common import FIRST_SEED, one_worker_a_core, print_header, print_row, shown, stand_in
+from scores import our_score
+from speed import action_seconds, update_seconds
 
 import seqrl
 from seqrl.nn.backbones import MIXERS

@@ -2,9 +2,12 @@
 
 import json
 import os
+import queue
+import statistics
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from seqrl.data.storage import cache_folder
@@ -12,6 +15,8 @@ from seqrl.data.storage import cache_folder
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = cache_folder()
 REAL_DATA = Path(os.environ.get("SEQRL_TEST_DATA", ROOT.parent / "shared" / "data"))
+FIRST_SEED = 100  # recipes were tuned on seeds below this
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 PEER_PACKAGES = ["torch==2.13.0", "d3rlpy==2.8.1", "mujoco", "imageio", "minari[hdf5]"]
 
 
@@ -28,14 +33,29 @@ def d3rlpy_job(job, variables=None, **arguments):
     )
 
 
-def last_json(command, variables=None):
+def last_json(words, variables=None):
     """Run a command, and parse the last line that it prints."""
     done = subprocess.run(
-        list(map(str, command)), env=os.environ | (variables or {}), capture_output=True, text=True
+        list(map(str, words)), env=os.environ | (variables or {}), capture_output=True, text=True
     )
     if done.returncode:
         raise SystemExit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def command(*words):
+    """The result of a `seqrl` command on one thread."""
+    return last_json([sys.executable, "-m", "seqrl", *words, "--json"], ONE_THREAD)
+
+
+def one_worker_a_core():
+    cores = queue.SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        cores.put(core)
+    # A thread's affinity passes to the processes that it starts.
+    return ThreadPoolExecutor(
+        cores.qsize(), initializer=lambda: os.sched_setaffinity(0, {cores.get()})
+    )
 
 
 def stand_in(name):
@@ -47,6 +67,17 @@ def stand_in(name):
             raise SystemExit(f"{path} is missing. Set SEQRL_TEST_DATA, or put a D4RL file there.")
         subprocess.run([sys.executable, recorder, path.parent, name], check=True, stdout=sys.stderr)
     return path
+
+
+def cell_text(scores, digits=1):
+    """The mean, and each seed's score."""
+    each = f" ({', '.join(f'{score:.{digits}f}' for score in scores)})" if len(scores) > 1 else ""
+    return f"{statistics.mean(scores):.{digits}f}{each}"
+
+
+def shown(seconds):
+    unit, factor = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{seconds * factor:.3g} {unit}"
 
 
 def print_row(*cells):

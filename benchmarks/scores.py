@@ -8,19 +8,26 @@ python benchmarks/scores.py hopper-mixed --train='--method dt' --train='--method
 
 import argparse
 import json
-import os
-import queue
 import shlex
 import statistics
-import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 
-from common import CACHE, REAL_DATA, d3rlpy_job, last_json, print_header, print_row, stand_in
+from common import (
+    CACHE,
+    FIRST_SEED,
+    ONE_THREAD,
+    REAL_DATA,
+    cell_text,
+    command,
+    d3rlpy_job,
+    one_worker_a_core,
+    print_header,
+    print_row,
+    stand_in,
+)
 
 from seqrl.data.known_tasks import task_of_env
 
-FIRST_SEED = 100  # the recipe was tuned on seeds below this
 ENVS = {"hopper": "Hopper", "walker2d": "Walker2d", "halfcheetah": "HalfCheetah"}
 STAND_INS = [f"{task}-{kind}" for task in ENVS for kind in ("medium", "mixed", "medium-expert")]
 SAMPLES = [
@@ -33,12 +40,13 @@ OTHERS = {
     "cartpole": (REAL_DATA / "formats/cartpole_v1.1.0.h5", "CartPole-v1"),
     "pendulum": (REAL_DATA / "formats/pendulum_v1.1.0.h5", "Pendulum-v1"),
 }
-ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def data_and_env(name):
     if name in OTHERS:
         return OTHERS[name]
+    if name == "door-mixed":
+        return stand_in(name), "AdroitHandDoor-v1"
     env = ENVS[name.partition("-")[0]]
     if name in SAMPLES:
         return REAL_DATA / "d4rl" / f"{name}.hdf5", f"{env}-v4"
@@ -47,13 +55,15 @@ def data_and_env(name):
 
 def our_score(name, flags, seed, args):
     """Through the command line. Where D4RL has no references, the score is the mean return."""
-    (data, env), seqrl = data_and_env(name), [sys.executable, "-m", "seqrl"]
+    data, env = data_and_env(name)
     with tempfile.TemporaryDirectory() as run:
         budget = ["--seconds", args.seconds] if args.seconds else []
-        options = ["--out", run, "--seed", seed, "--env", env, *budget, *shlex.split(flags)]
-        last_json([*seqrl, "train", data, *options, "--json"], ONE_THREAD)
-        options = ["--env", env, "--episodes", args.episodes, "--seed", 1000 * seed]
-        result = last_json([*seqrl, "eval", run, *options, "--json"])
+        command(
+            "train", data, "--out", run, "--seed", seed, "--env", env, *budget, *shlex.split(flags)
+        )
+        result = command(
+            "eval", run, "--env", env, "--episodes", args.episodes, "--seed", 1000 * seed
+        )
     return result["mean_return" if result["normalized_score"] is None else "normalized_score"]
 
 
@@ -67,13 +77,14 @@ def peer_score(name, seconds):
     return 100 * (achieved - task.random_return) / (task.expert_return - task.random_return)
 
 
-def one_worker_a_core():
-    cores = queue.SimpleQueue()
-    for core in os.sched_getaffinity(0):
-        cores.put(core)
-    # A thread's affinity passes to the processes that it starts.
-    return ThreadPoolExecutor(
-        cores.qsize(), initializer=lambda: os.sched_setaffinity(0, {cores.get()})
+def interval(scores):
+    """Student's 95% interval of the mean."""
+    from scipy import stats
+
+    return (
+        f" ± {stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores):.1f}"
+        if len(scores) > 1
+        else ""
     )
 
 
@@ -96,7 +107,7 @@ def main(args):
         for name, cells in runs.items():
             scores = [[run.result() for run in cell] for cell in cells]
             means[name] = list(map(statistics.mean, scores))
-            print_row(name, *map(cell_text, scores))
+            print_row(name, *(cell_text(x) + interval(x) * args.intervals for x in scores))
     for label, group in (("stand-ins", STAND_INS), ("real samples", SAMPLES)):
         if len(rows := [means[name] for name in group if name in means]) > 1:
             columns = zip(*rows, strict=True)
@@ -106,20 +117,19 @@ def main(args):
             )
 
 
-def cell_text(scores):
-    each = f" ({', '.join(f'{score:.1f}' for score in scores)})" if len(scores) > 1 else ""
-    return f"{statistics.mean(scores):.1f}{each}"
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "sets", nargs="*", metavar="SET", help=", ".join([*STAND_INS, *SAMPLES, *OTHERS])
+        "sets",
+        nargs="*",
+        metavar="SET",
+        help=", ".join([*STAND_INS, "door-mixed", *SAMPLES, *OTHERS]),
     )
     parser.add_argument("--seconds", type=float, default=60, help="0 lets training pick its length")
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--intervals", action="store_true", help="95%%, over the seeds")
     parser.add_argument("--episodes", type=int, default=20)
     parser.add_argument(
         "--train", action="append", metavar="FLAGS", help="a column; may be repeated"

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from common import last_json, print_header, print_row
-from speed import action_seconds, shown, update_seconds
+from common import last_json, print_header, print_row, shown
+from speed import action_seconds, update_seconds
 
 import seqrl
 

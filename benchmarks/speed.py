@@ -16,7 +16,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import torch
-from common import CACHE, d3rlpy_job, last_json, print_header, print_row, stand_in
+from common import CACHE, d3rlpy_job, last_json, print_header, print_row, shown, stand_in
 from timing import median_seconds
 
 import seqrl
@@ -36,7 +36,7 @@ def update_seconds(method, data, device="cpu", float32=False, seconds=4.0):
     """One update, sampling and optimiser included."""
     device = choose_device(device)
     with training_on(device, seed=0):
-        model = method.fitted_to(data).build(Task.of(data)).to(device)
+        model = (method := method.fitted_to(data)).build(method.task_of(data)).to(device)
         model.prepare(data)
         trainer = Trainer(model, device, float32)
 
@@ -102,11 +102,6 @@ def loading_seconds(path):
     data = seqrl.load_dataset(path)
     seqrl.SlimDT().fitted_to(data).build(Task.of(data)).prepare(data)
     return time.perf_counter() - began
-
-
-def shown(seconds):
-    unit, factor = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
-    return f"{seconds * factor:.3g} {unit}"
 
 
 def main(device):

@@ -58,6 +58,12 @@ def cli(capfd):
     return Cli(capfd)
 
 
+@pytest.fixture
+def no_onnx(monkeypatch):
+    """Every policy acts through PyTorch, which spares a test the conversions."""
+    monkeypatch.setattr("seqrl.policy.policy.Policy.graph", None)
+
+
 @pytest.fixture(scope="session")
 def sign_run(tmp_path_factory):
     """A finished run on the sign task, with action tokens. Copy it before changing it."""

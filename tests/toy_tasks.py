@@ -49,6 +49,40 @@ class FollowTheSign(gymnasium.Env):
         return {"continuous": push, "discrete": 6 + side, "mixed": mixed}[self.actions]
 
 
+class Reach(gymnasium.Env):
+    """A point on a plane, in awkward units, that succeeds within 15 of its goal."""
+
+    place = spaces.Box(-np.inf, np.inf, (2,))
+    observation_space = spaces.Dict(observation=place, achieved_goal=place, desired_goal=place)
+    action_space = spaces.Box(-10, 10, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.point, self.goal = self.np_random.uniform(950, 1050, (2, 2)).astype("f4")
+        self.steps = 0
+        return self.observe(), {}
+
+    def observe(self):
+        return {"observation": self.point, "achieved_goal": self.point, "desired_goal": self.goal}
+
+    def step(self, action):
+        self.point, self.steps = self.point + np.float32(action), self.steps + 1
+        success = np.linalg.norm(self.point - self.goal) < 15
+        return self.observe(), float(success), False, self.steps >= 20, {"success": success}
+
+
+def reach_data(episodes=150):
+    """Each episode heads for a place of its own, and not for the goal. There are no rewards."""
+    env, rng = Reach(), np.random.default_rng(0)
+    places = rng.uniform(940, 1060, (episodes, 2))
+
+    def controller(episode, observation):
+        push = places[episode] - observation["observation"] + rng.normal(0, 3, 2)
+        return push.clip(-10, 10).astype("f4")
+
+    return record(env, controller, episodes).replace(rewards=None)
+
+
 def record(env, controller, episodes, **fields):
     """A dataset of `controller(episode, observation)`, built by hand from a plain loop."""
     rows = []
@@ -120,6 +154,19 @@ def save_d4rl(data, path):
     return path
 
 
+def read(model, windows, memory=None):
+    """A conditioned model's training forward pass."""
+    return model(model.features(windows), windows.steps, memory)
+
+
+def prepared(method, data):
+    data = method.reading(data)
+    method = method.fitted_to(data)
+    model = method.build(method.task_of(data))
+    model.prepare(data)
+    return model
+
+
 def through_torch(policy):
     """The same policy acting through PyTorch, which spares a test the export."""
     policy.model.exports = False
@@ -127,3 +174,4 @@ def through_torch(policy):
 
 
 gymnasium.register("FollowTheSign-v0", FollowTheSign, max_episode_steps=12)
+gymnasium.register("Reach-v0", Reach, max_episode_steps=20)

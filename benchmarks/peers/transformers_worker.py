@@ -11,15 +11,22 @@ from transformers import DecisionTransformerConfig, DecisionTransformerModel
 CONTEXT, BATCH = 20, 128
 
 
-def speed(data, device):
+def new_model():
     config = DecisionTransformerConfig(state_dim=11, act_dim=3, max_ep_len=1000, use_cache=False)
-    model = DecisionTransformerModel(config).to(device)
-    train = median_seconds(updater(model, data, device))
+    return DecisionTransformerModel(config)
+
+
+def action_seconds(model):
     actor, observation = Actor(model.cpu().eval(), 1), np.zeros((1, 11))
-    act = median_seconds(lambda: actor.act(observation, np.ones(1)), warmup=30)
+    return median_seconds(lambda: actor.act(observation, np.ones(1)), warmup=30)
+
+
+def speed(data, device):
+    model = new_model().to(device)
+    train = median_seconds(updater(model, data, device))
     return {
         "train": train,
-        "act": act,
+        "act": action_seconds(model),
         "evaluate": rollout(model, 1),
         "batched": rollout(model, 100),
     }

@@ -7,7 +7,7 @@ from seqrl.errors import SeqrlError
 from seqrl.version import __version__
 
 if TYPE_CHECKING:
-    from seqrl.api import train
+    from seqrl.api import finetune, train
     from seqrl.data.dataset import Dataset
     from seqrl.data.loading import load_dataset
     from seqrl.data.saving import save_dataset
@@ -15,9 +15,17 @@ if TYPE_CHECKING:
     from seqrl.evaluation.collecting import collect
     from seqrl.evaluation.scoring import Evaluation, evaluate
     from seqrl.methods.bc import BC
+    from seqrl.methods.decision_diffuser import DecisionDiffuser
+    from seqrl.methods.diffuser import Diffuser
     from seqrl.methods.dt import DT
+    from seqrl.methods.gdt import GDT
+    from seqrl.methods.goal import Goal
+    from seqrl.methods.multi_game_dt import MultiGameDT
+    from seqrl.methods.online_dt import OnlineDT
     from seqrl.methods.slimdt import SlimDT
-    from seqrl.policy.actor import Actor
+    from seqrl.methods.trajectory_transformer import TrajectoryTransformer
+    from seqrl.methods.udrl import UDRL
+    from seqrl.policy.actor import Actor, Plan
     from seqrl.policy.policy import Policy, load_policy
     from seqrl.policy.transformers_import import import_transformers
 
@@ -27,11 +35,21 @@ _MODULES = {
     "BC": "methods.bc",
     "DT": "methods.dt",
     "Dataset": "data.dataset",
+    "DecisionDiffuser": "methods.decision_diffuser",
+    "Diffuser": "methods.diffuser",
     "Evaluation": "evaluation.scoring",
+    "GDT": "methods.gdt",
+    "Goal": "methods.goal",
+    "MultiGameDT": "methods.multi_game_dt",
+    "OnlineDT": "methods.online_dt",
+    "Plan": "policy.actor",
     "Policy": "policy.policy",
     "SlimDT": "methods.slimdt",
+    "TrajectoryTransformer": "methods.trajectory_transformer",
+    "UDRL": "methods.udrl",
     "collect": "evaluation.collecting",
     "evaluate": "evaluation.scoring",
+    "finetune": "api",
     "import_transformers": "policy.transformers_import",
     "inspect": "data.summary",
     "load_dataset": "data.loading",
@@ -43,15 +61,25 @@ _MODULES = {
 __all__ = [
     "BC",
     "DT",
+    "GDT",
+    "UDRL",
     "Actor",
     "Dataset",
+    "DecisionDiffuser",
+    "Diffuser",
     "Evaluation",
+    "Goal",
+    "MultiGameDT",
+    "OnlineDT",
+    "Plan",
     "Policy",
     "SeqrlError",
     "SlimDT",
+    "TrajectoryTransformer",
     "__version__",
     "collect",
     "evaluate",
+    "finetune",
     "import_transformers",
     "inspect",
     "load_dataset",

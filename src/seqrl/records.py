@@ -1,10 +1,16 @@
 """Frozen, checked records: the schema of every setting and every stored file."""
 
-from typing import Any, Self
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from seqrl.errors import SeqrlError
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+NonNegative = Annotated[FiniteFloat, Field(ge=0)]
 
 
 class Record(BaseModel):
@@ -22,6 +28,11 @@ class Record(BaseModel):
         except ValidationError as error:
             problems = "; ".join(self._explain(problem) for problem in error.errors()[:3])
             raise SeqrlError(problems) from None
+
+    @classmethod
+    def merged(cls, *parts: Mapping[str, Any], **fields: Any) -> Self:
+        """From several dicts of fields, of which later ones win."""
+        return cls(**ChainMap(fields, *map(dict, reversed(parts))))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, checked like a new record."""

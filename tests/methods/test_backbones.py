@@ -2,7 +2,7 @@ import pytest
 import torch
 from own_backbone import GruSlimDT
 from remember_a_cue import RememberTheCue, logs
-from toy_tasks import TINY, FollowTheSign, episodes_of, sign_data, through_torch
+from toy_tasks import TINY, FollowTheSign, episodes_of, read, sign_data, through_torch
 
 import seqrl
 from seqrl.data.task import Task
@@ -96,7 +96,7 @@ def test_a_recurrent_model_trains_on_the_history_that_it_acts_on():
         model.loss(windows)
     whole = WindowSampler(data, 23, 1, torch.device("cpu"))
     whole.labels = model.sampler.labels
-    _, memory = model.read(whole.gather(last_rows), model.backbone.empty_memory(len(last_rows)))
+    _, memory = read(model, whole.gather(last_rows), model.backbone.empty_memory(len(last_rows)))
     torch.testing.assert_close(list(model.carried.buffers()), memory, atol=1e-4, rtol=1e-4)
 
 

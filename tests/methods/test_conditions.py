@@ -3,16 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from toy_tasks import TINY, FollowTheSign, episodes_of, record, sign_data, through_torch
+from toy_tasks import TINY, FollowTheSign, episodes_of, prepared, record, sign_data, through_torch
 
 import seqrl
 from seqrl.data.task import Task
-
-
-def prepared(method, data):
-    model = method.fitted_to(data).build(Task.of(data))
-    model.prepare(data)
-    return model
 
 
 def conditions_while_acting(model, data, rows, commands):

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from toy_tasks import TINY, FollowTheSign, row, sign_data
+from toy_tasks import TINY, FollowTheSign, read, row, sign_data
 
 import seqrl
 from seqrl.data.windows import WindowSampler
@@ -111,18 +111,20 @@ def check_padding(model):
     windows = model.sampler.gather(starts)
     noisy, real = scrambled(windows, ~windows.mask), windows.mask
     assert not real.all()
-    torch.testing.assert_close(model.read(noisy)[0][real], model.read(windows)[0][real])
+    torch.testing.assert_close(read(model, noisy)[0][real], read(model, windows)[0][real])
     torch.testing.assert_close(model.loss(noisy)[0], model.loss(windows)[0])
 
 
 def check_causality(model):
     windows = model.sampler.gather(torch.tensor([LENGTH - 1]))
     last = windows.steps == LENGTH - 1
-    before, after = model.read(windows)[0], model.read(scrambled(windows, last))[0]
+    before, after = read(model, windows)[0], read(model, scrambled(windows, last))[0]
     torch.testing.assert_close(after[~last], before[~last])
     assert not torch.allclose(after[last], before[last], atol=1e-7, rtol=0)
     # The action to be predicted is no input, at any position.
-    torch.testing.assert_close(model.read(windows._replace(actions=0 * windows.actions))[0], before)
+    torch.testing.assert_close(
+        read(model, windows._replace(actions=0 * windows.actions))[0], before
+    )
 
 
 def check_steps_equal_windows(policy, model, data):
@@ -132,7 +134,7 @@ def check_steps_equal_windows(policy, model, data):
     )
     sampler.labels = model.sampler.labels
     rows = torch.arange(LENGTH, 2 * LENGTH)
-    expected = model.head.act(model.read(sampler.gather(rows))[0][:, -1], None).numpy()
+    expected = model.head.act(model.head(read(model, sampler.gather(rows))[0][:, -1], None)).numpy()
 
     target = None
     if policy.config.method != "bc":

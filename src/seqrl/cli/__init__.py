@@ -8,7 +8,17 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
-from seqrl.cli import collect, convert, demo, evaluate, export, import_model, inspect, train
+from seqrl.cli import (
+    collect,
+    convert,
+    demo,
+    evaluate,
+    export,
+    finetune,
+    import_model,
+    inspect,
+    train,
+)
 from seqrl.errors import SeqrlError
 from seqrl.version import __version__
 
@@ -17,6 +27,7 @@ COMMANDS = {
     "demo": demo,
     "inspect": inspect,
     "train": train,
+    "finetune": finetune,
     "eval": evaluate,
     "export": export,
     "convert": convert,
@@ -39,7 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         remedy = "Check the path, its permissions and the free space, and try again."
         return _fail(f"{error.strerror or error}{where}. {remedy}", 2)
     except KeyboardInterrupt:
-        hint = " To go on, repeat the command with --resume." if argv[:1] == ["train"] else ""
+        resumes = argv[:1] in (["train"], ["finetune"])
+        hint = " To go on, repeat the command with --resume." if resumes else ""
         return _fail(f"Interrupted.{hint}", 130)
     return 0
 

@@ -36,12 +36,14 @@ TABLE_FLAGS = {
 }
 
 
-def add_data_arguments(parser: ArgumentParser) -> None:
+def add_data_arguments(
+    parser: ArgumentParser, name: str = "data", nargs: str = "+", more: str = ""
+) -> None:
     about = "a file, a folder, a dataset id, or several tables of one log"
-    parser.add_argument("data", nargs="+", metavar="DATA", help=about)
+    parser.add_argument(name, nargs=nargs, metavar="DATA", help=about + more)
     group = parser.add_argument_group("tables", "NAMES are comma-separated names or globs.")
-    for name, (value, about) in TABLE_FLAGS.items():
-        flag = "--" + name.replace("_", "-")
+    for field, (value, about) in TABLE_FLAGS.items():
+        flag = "--" + field.replace("_", "-")
         if value is None:
             group.add_argument(flag, action="store_true", default=SUPPRESS, help=about)
         else:

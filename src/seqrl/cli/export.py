@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from seqrl.cli.options import Outcome, add_target_arguments, aligned, targets
+from seqrl.cli.setting_options import ACTING, add_setting_arguments, chosen_policy
 from seqrl.errors import SeqrlError
 
 
@@ -11,7 +12,7 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add("run", metavar="RUN", help="a folder that training wrote")
     add("out", metavar="OUT", help="such as policy.onnx, or hf://USER/NAME for the Hub")
     add_target_arguments(parser)
-    add("--horizon", type=int, metavar="N", help="steps in an episode (default: as in training)")
+    add_setting_arguments(parser, argv, ACTING)
     add(
         "--rate-limit",
         type=_rate_limit,
@@ -35,10 +36,9 @@ def _rate_limit(text: str) -> list[float] | dict[str, float]:
 
 def run(args: Namespace) -> Outcome:
     from seqrl.policy.hub import PREFIX
-    from seqrl.policy.policy import load_policy
 
-    policy = load_policy(args.run)
-    options = targets(args) | {"horizon": args.horizon, "rate_limit": args.rate_limit}
+    policy = chosen_policy(args)
+    options = targets(args) | {"rate_limit": args.rate_limit}
     if args.out.startswith(PREFIX):
         if given := [name for name, value in options.items() if value is not None]:
             raise SeqrlError(f"The Hub gets the policy as it is. Leave out {', '.join(given)}.")

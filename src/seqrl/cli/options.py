@@ -1,7 +1,10 @@
 """Flags and output that several commands share."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from typing import Any
+
+from seqrl.errors import SeqrlError
 
 Outcome = tuple[dict[str, Any], str]  # what --json prints, and what a person reads
 
@@ -19,10 +22,39 @@ def add_target_arguments(parser: ArgumentParser) -> None:
         metavar="R",
         help="for a task that never ends: reward per step to aim for",
     )
+    add = parser.add_argument
+    about = "steps in which to earn the target (default: the time limit; for udrl, from the data)"
+    add("--horizon", type=int, metavar="N", help=about)
+    about = "the state to reach, such as 1.5,-2 or x=1.5,y=-2 (default: the environment's goal)"
+    add("--goal", type=_goal, metavar="VALUES", help=about)
+    add("--demonstration", metavar="DATA", help="for gdt: an episode to imitate")
+    add("--demonstration-episode", type=int, metavar="N", help="which one, if DATA has several")
+    add("--skills", metavar="NAMES", help="for decision-diffuser: such as 'fast,not high'")
+
+
+def _goal(text: str) -> list[Any] | dict[str, Any]:
+    def value(item: str) -> Any:
+        with suppress(ValueError):
+            return float(item)
+        return {"true": True, "false": False}.get(item.strip().lower(), item.strip())
+
+    items = text.strip().strip("[]()").split(",")
+    if "=" not in text:
+        return [value(item) for item in items]
+    return {name: value(x) for name, _, x in (item.rpartition("=") for item in items)}
 
 
 def targets(args: Namespace) -> dict[str, Any]:
-    return {"target_return": args.target_return, "target_reward": args.target_reward}
+    names = ("target_return", "target_reward", "horizon", "goal", "demonstration", "skills")
+    wishes = {name: getattr(args, name) for name in names}
+    if args.demonstration_episode is not None:
+        from seqrl.data.loading import load_dataset
+
+        if args.demonstration is None:
+            raise SeqrlError("--demonstration-episode needs --demonstration DATA.")
+        data = load_dataset(args.demonstration)
+        wishes["demonstration"] = data.episode(args.demonstration_episode)
+    return wishes
 
 
 def add_episode_arguments(parser: ArgumentParser, episodes: int) -> None:

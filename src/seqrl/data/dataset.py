@@ -5,7 +5,7 @@ Row t holds the observation, the action taken on seeing it, and the reward that 
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -44,6 +44,8 @@ class Dataset:
     """The task never ends, and episodes are only unbroken stretches of the log."""
     d4rl_rewards: bool = False
     """Rewards are those of D4RL's own Adroit tasks, which differ from Gymnasium's."""
+    skills: dict[str, np.ndarray] = field(default_factory=dict)
+    """[N] Flags by name, which a method has taken out of the observation to use as labels."""
     env_id: str | None = None
     source: str = "arrays"
     notes: tuple[str, ...] = ()
@@ -111,6 +113,24 @@ class Dataset:
     def replace(self, **changes: Any) -> Self:
         return replace(self, **changes)
 
+    def episode(self, index: int) -> Self:
+        """One episode, as a dataset that shares this one's memory."""
+        if not -self.episodes <= index < self.episodes:
+            raise SeqrlError(f"There is no episode {index}. Choose 0 to {self.episodes - 1}.")
+        index %= self.episodes
+        rows, one = slice(self.starts[index], self.ends[index]), slice(index, index + 1)
+
+        def cut(tree: Tree, part: slice) -> Tree:
+            return None if tree is None else nest({path: x[part] for path, x in walk(tree)})
+
+        by_row = ("observations", "actions", "rewards", "legal_actions")
+        return self.replace(
+            **{name: cut(getattr(self, name), rows) for name in by_row},
+            **{x: cut(getattr(self, x), one) for x in ("terminated", "final_observations")},
+            skills={name: flags[rows] for name, flags in self.skills.items()},
+            ends=self.lengths[one],
+        )
+
     @property
     def steps(self) -> int:
         return int(self.ends[-1])
@@ -166,7 +186,13 @@ class Dataset:
         """A hash of all that training reads."""
         facts = (self.observation_space, self.action_space, self.horizon, self.continuing)
         digest = hashlib.sha256(repr(facts).encode())
-        extras = (self.rewards, self.ends, self.terminated, self.legal_actions)
+        extras = (
+            self.rewards,
+            self.ends,
+            self.terminated,
+            self.legal_actions,
+            *self.skills.values(),
+        )
         for array in (*self.observation_arrays, *self.action_arrays, *extras):
             for _, chunk in chunks(array) if array is not None else ():
                 digest.update(np.ascontiguousarray(chunk).data)

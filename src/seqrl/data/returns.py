@@ -9,6 +9,7 @@ import numpy as np
 from seqrl.data.dataset import Dataset
 
 BLOCK = 2**16
+IMPARTIAL = 0.3  # the share of draws that ignores merit
 
 
 def blocks(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -63,6 +64,20 @@ def mean_reward_ahead(data: Dataset, lookahead: int) -> np.ndarray:
         return (totals[rows + seen] - totals[rows] + unseen) / lookahead
 
     return each_row(data, mean)
+
+
+def favoured(merits: np.ndarray, among: np.ndarray, favour: float) -> np.ndarray:
+    """Sampling weights exp(favour × rank), with ranks from 0 to 1 so that units do not matter.
+
+    Without the impartial draws, a policy would not learn what a low target means.
+    """
+    among = np.sort(among)
+
+    def preference(values: np.ndarray) -> np.ndarray:
+        ranks = np.searchsorted(among, values).astype(np.float32) / len(among)
+        return np.exp(favour * (ranks - 1))
+
+    return preference(merits) * ((1 - IMPARTIAL) / preference(among).mean()) + IMPARTIAL
 
 
 class Outlook:

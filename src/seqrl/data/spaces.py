@@ -111,8 +111,11 @@ class Leaf(Record):
         """Packed values [size] as a user expects them: own shape and dtype, or the label."""
         if self.labels:
             return self.labels[int(values[0])]
+        return self.typed(values).reshape(self.shape)[()]
+
+    def typed(self, values: np.ndarray) -> np.ndarray:
         whole = not self.dtype.startswith("float")
-        return (values.round() if whole else values).astype(self.dtype).reshape(self.shape)[()]
+        return (values.round() if whole else values).astype(self.dtype)
 
 
 class Space(Record):
@@ -199,6 +202,12 @@ class Space(Record):
         if not self.leaves[0].path:
             return self.leaves[0].present(vector)
         return self.join([leaf.present(vector[place]) for leaf, place in self.packed])
+
+    def unpack_rows(self, vectors: np.ndarray, images: Sequence[np.ndarray] = ()) -> Tree:
+        """Packed rows [n, size], laid out as a dataset holds them."""
+        image = iter(images)
+        parts = {x.path: x.typed(vectors[:, at]).reshape(-1, *x.shape) for x, at in self.packed}
+        return self.join([parts[x.path] if x.path in parts else next(image) for x in self.leaves])
 
     def _columns(self, value: Tree, role: str) -> list[Any]:
         """A table's row, given by name or in column order, as one part per leaf."""

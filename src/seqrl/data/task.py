@@ -39,11 +39,16 @@ class Task(Record):
     time_limited: bool
     """Whether the clock, more than the task, ended the episodes."""
     continuing: bool = False
+    has_rewards: bool = True
     d4rl_rewards: bool = False
     best_returns: dict[int, float] = {}  # noqa: RUF012
     """The best return in the data within some horizons. Empty without rewards or episodes."""
     target_return: float | None = None
     """A default target that a preset or the user fixed, instead of the best return."""
+    goal_space: Space | None = None
+    """What `goal=` takes, for a policy that has goals."""
+    skills: tuple[str, ...] = ()
+    """The names that `skills=` takes."""
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
@@ -62,8 +67,27 @@ class Task(Record):
             longest_episode=longest,
             time_limited=data.time_limited,
             continuing=data.continuing,
+            has_rewards=data.rewards is not None,
             d4rl_rewards=data.d4rl_rewards,
             best_returns=best_returns,
+            skills=tuple(data.skills),
+        )
+
+    @classmethod
+    def unseen(cls, seen: Space, chosen: Space, horizon: int) -> Self:
+        """A task of which only the spaces are known."""
+        observations, actions = (
+            Statistics.merged(mean=[0] * x.size, std=[1] * x.size, min=x.low, max=x.high)
+            for x in (seen, chosen)
+        )
+        return cls(
+            observation_space=seen,
+            action_space=chosen,
+            observations=observations,
+            actions=actions,
+            horizon=horizon,
+            longest_episode=horizon,
+            time_limited=True,
         )
 
     def best_return(self, horizon: int) -> float:

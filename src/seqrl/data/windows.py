@@ -28,10 +28,16 @@ class Windows(NamedTuple):
     legal: Tensor | None  # [B, K, L]
     labels: Tensor  # [B, K, C]
     steps: Tensor  # [B, K], negative in padding
+    rows: Tensor  # [B, K], where the data is kept
 
     @property
     def mask(self) -> Tensor:
         return self.steps >= 0
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Of `values` [B, K], over the real steps."""
+        mask = self.mask
+        return torch.where(mask, values, 0).sum() / mask.sum()
 
 
 class WindowSampler:
@@ -39,11 +45,11 @@ class WindowSampler:
         pairs = list(zip(data.observation_space.leaves, data.observation_arrays, strict=True))
         size = sum(array.nbytes for array in (*data.observation_arrays, *data.action_arrays))
         self.device, self.home = device, device if _fits(size, device) else torch.device("cpu")
-        self.vectors = [self._tensor(array) for leaf, array in pairs if leaf.kind != "image"]
-        self.images = [self._tensor(array) for leaf, array in pairs if leaf.kind == "image"]
-        self.actions = [self._tensor(array) for array in data.action_arrays]
-        self.legal = None if data.legal_actions is None else self._tensor(data.legal_actions)
-        self.starts, self.ends = self._tensor(data.starts), self._tensor(data.ends)
+        self.vectors = [self.tensor(array) for leaf, array in pairs if leaf.kind != "image"]
+        self.images = [self.tensor(array) for leaf, array in pairs if leaf.kind == "image"]
+        self.actions = [self.tensor(array) for array in data.action_arrays]
+        self.legal = None if data.legal_actions is None else self.tensor(data.legal_actions)
+        self.starts, self.ends = self.tensor(data.starts), self.tensor(data.ends)
         self.offsets = torch.arange(1 - context, 1, device=self.home)
         self.frame_offsets = torch.arange(1 - frames, 1, device=self.home)
         self.context, self.rows = context, data.steps
@@ -51,8 +57,8 @@ class WindowSampler:
 
     def label(self, labels: np.ndarray, weights: np.ndarray | None) -> None:
         """`labels` [N, C] travel with the rows; `weights` [N] say how often each is drawn."""
-        self.labels = self._tensor(labels)
-        self.cumulative = None if weights is None else self._tensor(running_total(weights)[1:])
+        self.labels = self.tensor(labels)
+        self.cumulative = None if weights is None else self.tensor(running_total(weights)[1:])
         # A walk through an episode counts by its length already, so it takes the mean weight.
         starts, ends = self.starts.cpu().numpy(), self.ends.cpu().numpy()
         means = (
@@ -60,7 +66,7 @@ class WindowSampler:
             if weights is None
             else np.add.reduceat(weights, starts) / (ends - starts)
         )
-        self.episode_weights = self._tensor(means.cumsum(dtype=float))
+        self.episode_weights = self.tensor(means.cumsum(dtype=float))
 
     def draw_rows(self, count: int) -> Tensor:
         if self.cumulative is None:
@@ -83,6 +89,20 @@ class WindowSampler:
     def observations(self, rows: Tensor) -> Tensor:
         return self._packed(self.vectors, rows)
 
+    def actions_at(self, rows: Tensor) -> Tensor:
+        return self._packed(self.actions, rows)
+
+    def legal_at(self, rows: Tensor) -> Tensor | None:
+        return None if self.legal is None else self.take(self.legal, rows)
+
+    def images_at(self, rows: Tensor) -> list[Tensor]:
+        starts = self.starts[self.episodes_of(rows)] if self.images else rows
+        return [self._frames(images, starts, rows - starts) for images in self.images]
+
+    def ahead(self, rows: Tensor, steps: Tensor | int) -> Tensor:
+        """The rows that many steps on, or their episode's last."""
+        return torch.minimum(rows + steps, self.ends[self.episodes_of(rows)] - 1)
+
     def gather(self, last_rows: Tensor) -> Windows:
         """The windows that end at `last_rows` [B]."""
         starts = self.starts[self.episodes_of(last_rows)][:, None]  # [B, 1]
@@ -91,11 +111,12 @@ class WindowSampler:
         return Windows(
             observations=self.observations(rows),
             images=[self._frames(images, starts, steps) for images in self.images],
-            previous_actions=self._packed(self.actions, starts + (steps - 1).clamp(min=0)),
-            actions=self._packed(self.actions, rows),
-            legal=None if self.legal is None else self._take(self.legal, rows),
-            labels=self._take(self.labels, rows),
+            previous_actions=self.actions_at(starts + (steps - 1).clamp(min=0)),
+            actions=self.actions_at(rows),
+            legal=self.legal_at(rows),
+            labels=self.take(self.labels, rows),
             steps=steps.to(self.device, non_blocking=True),
+            rows=rows,
         )
 
     def _tile_of(self, rows: Tensor) -> Tensor:
@@ -103,20 +124,20 @@ class WindowSampler:
 
     def _frames(self, images: Tensor, starts: Tensor, steps: Tensor) -> Tensor:
         steps = steps[..., None] + self.frame_offsets  # [B, K, frames]
-        frames = self._take(images, starts[..., None] + steps.clamp(min=0))
+        frames = self.take(images, starts[..., None] + steps.clamp(min=0))
         return frames * (steps >= 0).view(*steps.shape, *[1] * (images.dim() - 1)).to(self.device)
 
     def _packed(self, arrays: list[Tensor], rows: Tensor) -> Tensor:
-        parts = [self._take(array, rows).reshape(*rows.shape, -1).float() for array in arrays]
+        parts = [self.take(array, rows).reshape(*rows.shape, -1).float() for array in arrays]
         if len(parts) == 1:
             return parts[0]
         return torch.cat([torch.zeros(*rows.shape, 0, device=self.device), *parts], dim=-1)
 
-    def _take(self, array: Tensor, rows: Tensor) -> Tensor:
+    def take(self, array: Tensor, rows: Tensor) -> Tensor:
         taken = array.index_select(0, rows.flatten()).unflatten(0, rows.shape)
         return taken.to(self.device, non_blocking=True)
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
+    def tensor(self, array: np.ndarray) -> Tensor:
         if array.dtype.kind == "u" and array.itemsize > 1:  # torch cannot index these
             array = array.astype(np.float32)
         with warnings.catch_warnings(action="ignore"):  # read-only arrays are only read

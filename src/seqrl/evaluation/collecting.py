@@ -9,11 +9,12 @@ import numpy as np
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.spaces import Space, Tree
+from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.evaluation.rollouts import Episodes, Rollouts
-from seqrl.policy.actor import Request
 from seqrl.policy.policy import Policy
+from seqrl.policy.request import Request
 
 RANDOM_STEP_CAP = 1000
 
@@ -23,35 +24,32 @@ def collect(
     policy: Policy | None = None,
     *,
     episodes: int = 100,
-    target_return: float | None = None,
-    target_reward: float | None = None,
     seed: int = 0,
     max_steps: int | None = None,
+    **wishes: Any,
 ) -> Dataset:
     """Play as `evaluate` does, and keep every step. With no policy, actions are random."""
     plan, environment = (
         Episodes(episodes=episodes, seed=seed, max_steps=max_steps),
         Environment.of(env),
     )
-    request = Request(target_return=target_return, target_reward=target_reward)
     seen, chosen = environment.observation_space, environment.action_space
     if policy is not None:
-        rollouts = Rollouts.of(policy, environment, request, plan.max_steps)
-    elif request != Request():
+        request, make_stepper = policy.request(**wishes), policy.stepper_factory()
+        rollouts = Rollouts.of(policy.task, make_stepper, environment, request, plan.max_steps)
+    elif any(wish is not None for wish in wishes.values()):
         raise SeqrlError("Random actions have no target. Give a policy, or leave the target out.")
     else:
-        rollouts = Rollouts(
-            make_env=environment.make,
-            make_stepper=partial(RandomStepper, seen, chosen),
-            spaces=(seen, chosen),
-            categories=chosen.categories,
-            choices=environment.choices_of(chosen),
-            horizon=environment.step_cap(plan.max_steps) or RANDOM_STEP_CAP,
+        horizon = environment.step_cap(plan.max_steps) or RANDOM_STEP_CAP
+        task, make_stepper = (
+            Task.unseen(seen, chosen, horizon),
+            partial(RandomStepper, seen, chosen),
         )
+        rollouts = Rollouts.of(task, make_stepper, environment, Request(), horizon)
     played = replace(rollouts, record=True).run(plan.seeds)
 
     steps = [step for episode in played for step in episode.transitions]
-    observations, actions, rewards, masks = zip(*steps, strict=True)
+    observations, actions, masks, rewards, _ = zip(*steps, strict=True)
     lengths = [episode.steps for episode in played]
     last = np.isin(np.arange(len(steps)), np.cumsum(lengths) - 1)
     terminated = last & np.repeat([episode.terminated for episode in played], lengths)
@@ -81,6 +79,7 @@ class RandomStepper:
 
     def __init__(self, seen: Space, chosen: Space, batch: int) -> None:
         self.chosen, self.choices = chosen, sum(chosen.categories)
+        self.state: dict[str, np.ndarray] = {}
         self.inputs: dict[str, np.ndarray] = {
             "observation": np.zeros((batch, seen.size), np.float32),
             "noise": np.zeros((batch, chosen.size + self.choices), np.float32),

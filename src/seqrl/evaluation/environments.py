@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from seqrl.data.columns import DESIRED
 from seqrl.data.dataset import Dataset
 from seqrl.data.spaces import Space
 from seqrl.errors import SeqrlError, missing_extra
@@ -67,7 +68,7 @@ class Environment:
     def spaces_for(self, seen: Space, chosen: Space) -> tuple[Space, Space]:
         """The environment's spaces, packed the way that a policy with these spaces expects."""
         return (
-            self._match(seen, self.observation_space, "observations"),
+            self._match(seen, self._shown_to(seen), "observations"),
             self._match(chosen, self.action_space, "actions"),
         )
 
@@ -91,6 +92,17 @@ class Environment:
             horizon=self.horizon or data.horizon,
             env_id=self.name,
         )
+
+    def _shown_to(self, seen: Space) -> Space:
+        """Of a goal environment's observation, the part that a policy with this space knows."""
+        leaves = self.observation_space.leaves
+        if not any(leaf.path[:1] == (DESIRED,) for leaf in leaves):
+            return self.observation_space
+        paths = {leaf.path for leaf in seen.leaves}
+        if paths <= {leaf.path for leaf in leaves}:
+            return Space(leaves=tuple(leaf for leaf in leaves if leaf.path in paths))
+        plain = Space(leaves=tuple(leaf for leaf in leaves if leaf.path[:1] == ("observation",)))
+        return plain if plain.size == seen.size else self.observation_space
 
     def _match(self, ours: Space, theirs: Space, role: str) -> Space:
         by_path = {leaf.path: leaf for leaf in theirs.leaves}

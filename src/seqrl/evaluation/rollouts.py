@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import gymnasium
 import loky
@@ -16,8 +16,8 @@ from seqrl.data.spaces import Space, Tree
 from seqrl.data.task import Task
 from seqrl.evaluation.d4rl import D4rlRules
 from seqrl.evaluation.environments import Environment
-from seqrl.policy.actor import Request, Slot, flat_mask, give
-from seqrl.policy.policy import Policy
+from seqrl.policy.actor import Slot, flat_mask
+from seqrl.policy.request import Commands, Request
 from seqrl.policy.steppers import Stepper
 from seqrl.records import Record
 
@@ -37,6 +37,15 @@ class Episodes(Record):
         return range(self.seed, self.seed + self.episodes)
 
 
+class Transition(NamedTuple):
+    observation: Tree
+    action: Tree
+    legal: Any
+    reward: float
+    told_reward: float
+    """As the policy's data defined rewards."""
+
+
 @dataclass
 class Episode:
     seed: int
@@ -44,8 +53,10 @@ class Episode:
     d4rl_return: float = 0.0
     steps: int = 0
     terminated: bool = False
-    transitions: list[tuple[Tree, Tree, float, Any]] = field(default_factory=list)
-    """If recorded: each observation, the action on it, its reward, and the legal actions."""
+    succeeded: bool | None = None
+    """Whether the environment reported success at any step. None if it never says."""
+    transitions: list[Transition] = field(default_factory=list)
+    """Empty unless they are recorded."""
     final_observation: Tree = None
 
 
@@ -55,34 +66,35 @@ class Rollouts:
 
     make_env: Callable[[], gymnasium.Env]
     make_stepper: Callable[[int], Stepper]
+    task: Task
     spaces: tuple[Space, Space]
-    categories: list[int]
     choices: list[int]
-    """The policy's categories, and where they stand in the environment's action mask."""
+    """Where the policy's categories stand in the environment's action mask."""
     horizon: int
-    commands: dict[str, float] = field(default_factory=dict)
+    commands: Commands = field(default_factory=dict)
     rules: D4rlRules | None = None
-    d4rl_rewards: bool = False
     record: bool = False
 
     @classmethod
     def of(
-        cls, policy: Policy, environment: Environment, request: Request, max_steps: int | None
+        cls,
+        task: Task,
+        make_stepper: Callable[[int], Stepper],
+        environment: Environment,
+        request: Request,
+        max_steps: int | None,
     ) -> Self:
-        task = policy.task
         spaces = environment.spaces_for(task.observation_space, task.action_space)
-        horizon = environment.step_cap(max_steps) or _step_cap(task)
-        make_stepper = policy.stepper_factory()
+        horizon = environment.step_cap(max_steps) or step_cap(task)
         return cls(
             make_env=environment.make,
             make_stepper=make_stepper,
+            task=task,
             spaces=spaces,
-            categories=task.action_space.categories,
             choices=environment.choices_of(task.action_space),
             horizon=horizon,
-            commands=request.replace(horizon=horizon).commands(task, make_stepper(1).inputs),
+            commands=request.commands(task, make_stepper(1).inputs, horizon),
             rules=D4rlRules.of(environment, horizon),
-            d4rl_rewards=task.d4rl_rewards,
         )
 
     def run(self, seeds: Sequence[int], workers: int = 1) -> list[Episode]:
@@ -104,9 +116,10 @@ class Rollouts:
             if len({id(env.unwrapped) for env in envs}) < slots:
                 envs = envs[:1]  # the factory hands out one environment, so take turns on it
             stepper = self.make_stepper(len(envs))
-            give(stepper, self.commands)
             players = [
-                self._play(env, Slot(stepper, index, *self.spaces, self.categories), waiting)
+                self._play(
+                    env, Slot(stepper, index, self.task, self.spaces, self.commands), waiting
+                )
                 for index, env in enumerate(envs)
             ]
             players = [player for player in players if next(player)]
@@ -137,19 +150,21 @@ class Rollouts:
                 episode.total_reward += reward
                 episode.steps += 1
                 ended = terminated or truncated or episode.steps >= self.horizon
-                if self.record:
-                    episode.transitions.append((kept[0], kept[1], reward, kept[2]))
+                if (success := info.get("success", info.get("is_success"))) is not None:
+                    episode.succeeded = bool(episode.succeeded or success)
                 if self.rules:
                     original = self.rules.reward(reward, observation)
-                    told = original if self.d4rl_rewards else reward
+                    told = original if self.task.d4rl_rewards else reward
                     episode.d4rl_return += original * counting
                     counting = counting and not self.rules.ends(episode.steps, observation)
+                if self.record:
+                    episode.transitions.append(Transition(*kept, reward, told))
             episode.terminated = bool(terminated)
             episode.final_observation = deepcopy(observation) if self.record else None
         yield False
 
 
-def _step_cap(task: Task) -> int:
+def step_cap(task: Task) -> int:
     """For an environment that declares no time limit, and may never end an episode."""
     if task.continuing:
         return 1000

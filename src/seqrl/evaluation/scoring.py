@@ -10,7 +10,6 @@ import numpy as np
 
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.evaluation.rollouts import Episodes, Rollouts
-from seqrl.policy.actor import Request
 from seqrl.policy.policy import Policy, load_policy
 from seqrl.records import Record
 
@@ -24,6 +23,8 @@ class Evaluation(Record):
     mean_return: float
     normalized_score: float | None
     """D4RL's: 0 is random and 100 expert, never clipped. None where D4RL has no references."""
+    success_rate: float | None
+    """The share of episodes in which the environment reported success. None if it never says."""
     returns: list[float]
     """Of each episode, in the environment's own rewards."""
     lengths: list[int]
@@ -45,11 +46,10 @@ def evaluate(
     env: EnvSource,
     *,
     episodes: int = 10,
-    target_return: float | None = None,
-    target_reward: float | None = None,
     seed: int = 0,
     max_steps: int | None = None,
     workers: int | None = None,
+    **wishes: Any,
 ) -> Evaluation:
     """Play episodes side by side. Episode i starts from `reset(seed=seed + i)`.
 
@@ -57,29 +57,31 @@ def evaluate(
         policy: A policy, or the folder of one.
         env: A Gymnasium id, or a function that returns a new environment.
         episodes: How many to play.
-        target_return: The total to aim for. By default, the data's best within the horizon.
-        target_reward: For a task that never ends, the reward per step to aim for.
         seed: Of the first episode.
         max_steps: The step cap. By default, the environment's time limit.
         workers: Processes to use. By default, all cores for a long run of a physics task.
+        wishes: target_return, target_reward, horizon, goal, demonstration and skills, as for
+            `Policy.actor`. With no goal, it is the environment's own.
     """
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     plan = Episodes(episodes=episodes, seed=seed, max_steps=max_steps, workers=workers)
     environment = Environment.of(env)
-    request = Request(target_return=target_return, target_reward=target_reward)
-    rollouts = Rollouts.of(policy, environment, request, plan.max_steps)
+    request, make_stepper = policy.request(**wishes), policy.stepper_factory()
+    rollouts = Rollouts.of(policy.task, make_stepper, environment, request, plan.max_steps)
     workers = plan.workers or _workers(policy, environment, plan.episodes * rollouts.horizon)
     played = rollouts.run(plan.seeds, min(workers, plan.episodes))
     returns, rules = [episode.total_reward for episode in played], rollouts.rules
+    successes, commands = [episode.succeeded for episode in played], rollouts.commands
     return Evaluation(
         mean_return=float(np.mean(returns)),
         normalized_score=rules.score([x.d4rl_return for x in played]) if rules else None,
+        success_rate=None if {*successes} == {None} else successes.count(True) / len(played),
         returns=returns,
         lengths=[episode.steps for episode in played],
         env=environment.name,
         horizon=rollouts.horizon,
-        target_return=rollouts.commands.get("target_return"),
-        target_reward=target_reward,
+        target_return=commands.get("target_return") if commands.get("targeted", 1) else None,
+        target_reward=request.target_reward,
         references=rules.references if rules else None,
         seed=plan.seed,
         data=policy.config.provenance.get("data"),

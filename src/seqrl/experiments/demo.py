@@ -6,10 +6,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from seqrl.api import train
 from seqrl.data.dataset import Dataset
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.scoring import evaluate
+from seqrl.experiments.job import Job
+from seqrl.experiments.offline import train_offline
+from seqrl.methods.slimdt import SlimDT
 
 ENV, HORIZON = "CartPole-v1", 200
 REQUESTED = (50.0, 200.0)
@@ -43,7 +45,7 @@ def run_demo(seed: int, tell: Callable[[str], None]) -> dict[str, Any]:
         f"Recorded {data.episodes} episodes of {ENV}, with returns from {data.returns.min():.0f} "
         f"to {data.returns.max():.0f}. Training SlimDT."
     )
-    policy = train(data, "slimdt", steps=800, seed=seed, progress=True)
+    policy = train_offline(data, SlimDT(), None, Job(steps=800, seed=seed, progress=True))
     results = [
         evaluate(policy, ENV, episodes=20, target_return=target, seed=seed, max_steps=HORIZON)
         for target in REQUESTED

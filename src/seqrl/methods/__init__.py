@@ -14,6 +14,14 @@ BUILT_IN = {
     "slimdt": "seqrl.methods.slimdt:SlimDT",
     "dt": "seqrl.methods.dt:DT",
     "bc": "seqrl.methods.bc:BC",
+    "goal": "seqrl.methods.goal:Goal",
+    "udrl": "seqrl.methods.udrl:UDRL",
+    "gdt": "seqrl.methods.gdt:GDT",
+    "multi-game-dt": "seqrl.methods.multi_game_dt:MultiGameDT",
+    "online-dt": "seqrl.methods.online_dt:OnlineDT",
+    "trajectory-transformer": "seqrl.methods.trajectory_transformer:TrajectoryTransformer",
+    "diffuser": "seqrl.methods.diffuser:Diffuser",
+    "decision-diffuser": "seqrl.methods.decision_diffuser:DecisionDiffuser",
 }
 
 

@@ -1,4 +1,4 @@
-"""The one model behind SlimDT, the Decision Transformer and behaviour cloning.
+"""The one model behind SlimDT, the Decision Transformer and every other conditioned method.
 
 Each step contributes up to three tokens, and its action is read at the last of them:
 
@@ -6,7 +6,7 @@ Each step contributes up to three tokens, and its action is read at the last of 
 """
 
 import math
-from functools import partial
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
+from seqrl.methods.abruptness import Abruptness
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.nn.dropout import Dropout
 from seqrl.nn.encoders import IMAGE_FEATURES, ImageEncoder, VectorEncoder
-from seqrl.nn.heads import ActionHead
-from seqrl.nn.optimizers import Muon, adamw, warm_up
+from seqrl.nn.heads import ActionHead, Prediction
 
 if TYPE_CHECKING:
     from seqrl.methods.settings import Conditioned
@@ -29,7 +29,7 @@ TIMESTEP_ROWS = 4096
 
 
 class ConditionedModel(Model):
-    def __init__(self, settings: "Conditioned", task: Task) -> None:
+    def __init__(self, settings: "Conditioned", task: Task, stochastic: bool = False) -> None:
         super().__init__()
         self.settings, self.task = settings, task
         self.context, self.frames = settings.chosen("context"), settings.frames
@@ -39,23 +39,31 @@ class ConditionedModel(Model):
         )
         self.see = nn.ModuleList(ImageEncoder(leaf.shape, self.frames) for leaf in seen.images)
         self.head = ActionHead(
-            width, settings.head, chosen.categories, chosen.low, *task.action_bounds()
+            width,
+            settings.head,
+            chosen.categories,
+            chosen.low,
+            *task.action_bounds(),
+            stochastic,
         )
         self.condition = settings.build_condition(task, self.encode.size)
         state_size = self.encode.size + IMAGE_FEATURES * len(self.see)
         action_size = self.head.encode.size * settings.action_tokens
-        self.sizes = [state_size, action_size, self.condition.size]
+        self.abruptness = Abruptness() if settings.watches_rewards else None
+        self.sizes = [state_size, action_size, self.condition.size + settings.watches_rewards]
 
         self.before = settings.build_injector("before", state_size, self.condition.size)
         self.after = settings.build_injector("after", width, self.condition.size)
-        self.embed_state = nn.Identity() if self.before else nn.Linear(state_size, width)
+        if not self.before:
+            self.embed_state = nn.Linear(state_size, width)
         self.embed_action = nn.Linear(action_size, width) if action_size else None
         self.embed_condition = nn.Linear(self.condition.size, width) if settings.own_token else None
         self.timesteps = Timesteps(task, width) if settings.timestep_embedding else None
         self.dropout = Dropout(settings.dropout)
         self.backbone = settings.build_backbone()
 
-        reach, window = self.backbone.reach, self.context * settings.tokens_per_step
+        self.recalled = settings.steps_recalled
+        reach, window = self.backbone.reach, self.recalled * settings.tokens_per_step
         pointwise = all(injector.pointwise for injector in (self.before, self.after) if injector)
         self.recurrent = pointwise and reach == math.inf
         self.streams = self.recurrent or (
@@ -101,12 +109,20 @@ class ConditionedModel(Model):
             hidden = self.after(hidden, conditions[:, -hidden.shape[1] :], mask)
         return hidden, memory
 
-    def features(
-        self, vectors: Tensor, images: list[Tensor], actions: Tensor | None, conditions: Tensor
-    ) -> list[Tensor]:
+    def states(self, vectors: Tensor, images: list[Tensor]) -> Tensor:
         seen = [encoder(frames) for encoder, frames in zip(self.see, images, strict=True)]
-        states = torch.cat([vectors, *seen], dim=-1) if seen else vectors
-        acted = self.head.encode(actions) if self.embed_action else states[..., :0]
+        return torch.cat([vectors, *seen], dim=-1) if seen else vectors
+
+    def features(self, windows: Windows) -> list[Tensor]:
+        """Of states, previous actions and conditions, each [B, K, ·]."""
+        vectors = self.encode(windows.observations)
+        if self.training and (noise := self.settings.chosen("input_noise")):
+            continuous = vectors[..., : self.encode.continuous_size]
+            continuous += noise * torch.randn_like(continuous)
+        states, conditions = self.states(vectors, windows.images), self.condition(windows.labels)
+        if self.abruptness:
+            conditions = torch.cat([conditions, self.abruptness(windows)], dim=-1)
+        acted = self.head.encode(windows.previous_actions) if self.embed_action else states[..., :0]
         return [states, acted, conditions]
 
     def prepare(self, data: Dataset) -> None:
@@ -117,6 +133,8 @@ class ConditionedModel(Model):
             return self.encode(sampler.observations(torch.from_numpy(rows).to(sampler.home)))
 
         sampler.label(*self.condition.fit(data, features))
+        if self.abruptness:
+            self.abruptness.prepare(data, sampler)
         self.capturable = sampler.home == device
         if self.recurrent:
             # A recurrent model acts on whole episodes, so each lane of the batch walks through one.
@@ -127,44 +145,42 @@ class ConditionedModel(Model):
                 self.carried.register_buffer(str(i), memory, persistent=False)
 
     def sample(self) -> Windows:
-        if not self.recurrent:
-            return self.sampler.gather(self.sampler.draw_rows(self.settings.chosen("batch_size")))
-        windows = self.sampler.gather(self.lanes)
-        self.lanes.copy_(self.sampler.next_windows(self.lanes))
-        return windows
-
-    def read(
-        self, windows: Windows, memory: list[Tensor] | None = None
-    ) -> tuple[Tensor, list[Tensor]]:
-        """The training forward pass."""
-        vectors = self.encode(windows.observations)
-        if self.training and (noise := self.settings.chosen("input_noise")):
-            continuous = vectors[..., : self.encode.continuous_size]
-            continuous += noise * torch.randn_like(continuous)
-        conditions = self.condition(windows.labels)
-        parts = self.features(vectors, windows.images, windows.previous_actions, conditions)
-        return self(parts, windows.steps, memory)
+        sampler = self.sampler
+        if self.recurrent:
+            windows = sampler.gather(self.lanes)
+            self.lanes.copy_(sampler.next_windows(self.lanes))
+        else:
+            windows = sampler.gather(sampler.draw_rows(self.settings.chosen("batch_size")))
+        return self.condition.relabel(windows, sampler)
 
     def loss(self, windows: Windows) -> tuple[Tensor, Tensors]:
+        parts = self.features(windows)
         if self.recurrent:
             carried, continues = list(self.carried.buffers()), windows.steps[:, 0] > 0
             memory = [x * continues.view(-1, *[1] * (x.dim() - 1)) for x in carried]
-            hidden, memory = self.read(windows, memory)
+            hidden, memory = self(parts, windows.steps, memory)
             for old, new in zip(carried, memory, strict=True):
                 old.copy_(new.detach())
         else:
-            hidden, _ = self.read(windows)
-        losses, mask = self.head.loss(hidden, windows.actions, windows.legal), windows.mask
-        return torch.where(mask, losses, 0).sum() / mask.sum(), {}
+            hidden, _ = self(parts, windows.steps)
+        loss, metrics = self.action_loss(windows, self.head(hidden, windows.legal))
+        for name, losses in self.condition.loss(windows, parts[0]).items():
+            metrics[name] = windows.mean(losses)
+            loss = loss + metrics[name]
+        return loss, metrics
+
+    def action_loss(self, windows: Windows, prediction: Prediction) -> tuple[Tensor, Tensors]:
+        return windows.mean(self.head.loss(prediction, self.head.encode(windows.actions))), {}
 
     def phases(self) -> list[Phase]:
-        settings = self.settings
-        rate, decay = settings.learning_rate, settings.chosen("weight_decay")
-        hidden = [p for p in self.backbone.parameters() if p.dim() == 2 and settings.muon]
-        others = [p for p in self.parameters() if all(p is not matrix for matrix in hidden)]
-        optimizers = [adamw(others, rate, decay), *([Muon(hidden, rate, decay)] if hidden else [])]
-        schedule = partial(warm_up, settings.warmup, settings.anneal)
-        return [Phase(self.loss, optimizers, schedule, settings.max_gradient_norm)]
+        return [self.phase_of(self.parameters())]
+
+    def phase_of(self, weights: Iterable[Tensor]) -> Phase:
+        hidden = [x for x in self.backbone.parameters() if x.dim() == 2]
+        return self.settings.phase(self.loss, weights, [*hidden])
+
+    def goals(self, demonstration: Dataset) -> np.ndarray:
+        return self.condition.goals(demonstration)
 
     def inputs(self, batch: int) -> Tensors:
         seen, chosen = self.task.observation_space, self.task.action_space
@@ -175,33 +191,39 @@ class ConditionedModel(Model):
             inputs["previous_action"] = torch.zeros(batch, chosen.size)
         if self.head.counts:
             inputs["legal"] = torch.ones(batch, sum(self.head.counts), dtype=torch.bool)
+        if self.abruptness:
+            inputs["reward"] = torch.zeros(batch, 1)
         return inputs | self.condition.inputs(batch)
 
     def initial_state(self, batch: int) -> Tensors:
         state = {"step": torch.zeros(batch, 1)} | self.condition.initial_state(batch)
+        state |= self.abruptness.initial_state(batch) if self.abruptness else {}
         for i, leaf in enumerate(self.task.observation_space.images if self.frames > 1 else []):
             state[f"frames_{i}"] = torch.zeros(
                 batch, self.frames - 1, *leaf.shape, dtype=torch.uint8
             )
         if self.streams:
             state |= {f"memory_{i}": x for i, x in enumerate(self.backbone.empty_memory(batch))}
-        elif self.context > 1:
-            state["window"] = torch.zeros(batch, self.context - 1, sum(self.sizes))
+        elif self.recalled > 1:
+            state["window"] = torch.zeros(batch, self.recalled - 1, sum(self.sizes))
         return state
 
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
-        vectors = self.encode(inputs["observation"])
-        condition, new = self.condition.step(state, inputs, vectors)
-        new["step"] = state["step"] + 1
-        images = []
+        new, images = {"step": state["step"] + 1}, []
         for i in range(len(self.see)):
             frames = inputs[f"image_{i}"][:, None]
             if self.frames > 1:
                 frames = torch.cat([state[f"frames_{i}"], frames], dim=1)
                 new[f"frames_{i}"] = frames[:, 1:]
             images.append(frames[:, None])
-        previous = inputs["previous_action"][:, None] if self.embed_action else None
-        parts = self.features(vectors[:, None], images, previous, condition[:, None])
+        vectors = self.encode(inputs["observation"])
+        seen = self.states(vectors[:, None], images)[:, 0] if images else vectors
+        condition, remembered = self.condition.step(state, inputs, seen)
+        if self.abruptness:
+            abruptness, rewards = self.abruptness.step(state, inputs)
+            condition, remembered = torch.cat([condition, abruptness], 1), remembered | rewards
+        acted = self.head.encode(inputs["previous_action"]) if self.embed_action else seen[:, :0]
+        parts, new = [x[:, None] for x in (seen, acted, condition)], new | remembered
 
         if self.streams:
             names = [name for name in state if name.startswith("memory_")]
@@ -210,12 +232,15 @@ class ConditionedModel(Model):
             )
             new |= dict(zip(names, memory, strict=True))
         else:
-            if self.context > 1:
+            if self.recalled > 1:
                 window = torch.cat([state["window"], torch.cat(parts, dim=-1)], dim=1)
                 new["window"], parts = window[:, 1:], list(window.split(self.sizes, dim=-1))
-            steps = state["step"] + torch.arange(1.0 - self.context, 1.0)
+            steps = state["step"] + torch.arange(1.0 - self.recalled, 1.0)
             hidden, _ = self(parts, steps, acting=True)
-        return self.head.act(hidden[:, -1], inputs.get("legal")), new
+        return self.act(self.head(hidden[:, -1], inputs.get("legal")), seen, inputs), new
+
+    def act(self, prediction: Prediction, states: Tensor, inputs: Tensors) -> Tensor:
+        return self.head.act(prediction)
 
 
 class Timesteps(nn.Module):

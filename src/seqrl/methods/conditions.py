@@ -8,17 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.returns import Outlook, each_row, mean_reward_ahead, returns_to_go
+from seqrl.data.returns import Outlook, each_row, favoured, mean_reward_ahead, returns_to_go
 from seqrl.data.task import Task
-from seqrl.methods.contract import Tensors
+from seqrl.data.windows import Windows, WindowSampler
+from seqrl.errors import SeqrlError
+from seqrl.methods.contract import NO_DEMONSTRATION, Tensors
 from seqrl.nn.baseline import Baseline
 
 if TYPE_CHECKING:
-    from seqrl.methods.settings import ReturnConditioned
+    from seqrl.methods.return_settings import ReturnSettings
 
 Features = Callable[[np.ndarray], Tensor]  # from rows [n] to their observations' features [n, S]
 
-IMPARTIAL = 0.3  # the share of draws that ignores merit
 SETTLING = 3  # steps for an action to show in the observations that it controls
 OVERSHOOT = 0.2  # how far past ±2 a target can get; much further out, policies fall apart
 LARGEST_RETURN = 1e12  # dividing by γ at every step compounds any shortfall until it overflows
@@ -33,9 +34,20 @@ class Condition(nn.Module):
         """Each row's label [N, C], and how often to draw it [N] (None for equally)."""
         return np.zeros((data.steps, 0), np.float32), None
 
+    def relabel(self, windows: Windows, sampler: WindowSampler) -> Windows:
+        """For labels that are drawn afresh in each batch."""
+        return windows
+
     def forward(self, labels: Tensor) -> Tensor:
         """The conditions [B, K, C] that a batch trains on."""
         return labels
+
+    def loss(self, windows: Windows, states: Tensor) -> Tensors:
+        """Losses [B, K] of its own, by name."""
+        return {}
+
+    def goals(self, demonstration: Dataset) -> np.ndarray:
+        raise SeqrlError(NO_DEMONSTRATION)
 
     def inputs(self, batch: int) -> Tensors:
         return {}
@@ -44,7 +56,10 @@ class Condition(nn.Module):
         return {}
 
     def step(self, state: Tensors, inputs: Tensors, features: Tensor) -> tuple[Tensor, Tensors]:
-        """The label [B, C] that `fit` would give this step, and the state to carry on."""
+        """The condition [B, C] that training would give this step, and the state to carry on.
+
+        `features` are the state's: those of the packed observation, then those of any images.
+        """
         return features[:, :0], {}
 
 
@@ -53,9 +68,9 @@ class Graded(Condition):
 
     size = 1
 
-    def __init__(self, settings: "ReturnConditioned", circumstances: int) -> None:
+    def __init__(self, settings: "ReturnSettings", circumstances: int) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.inputs_size = settings, circumstances
         self.baseline = Baseline(circumstances) if settings.baseline and circumstances else None
         self.centre, self.scale = nn.Buffer(torch.zeros(1)), nn.Buffer(torch.ones(1))
         self.ambition = nn.Buffer(torch.zeros(1))  # what to ask for when the user gives no target
@@ -97,19 +112,6 @@ class Graded(Condition):
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.centre.device)
 
-    def weights(self, merits: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """exp(favour × rank), with ranks from 0 to 1 so that units and outliers do not matter.
-
-        Without the impartial draws, the policy would not learn what a low target means.
-        """
-        among = np.sort(among)
-
-        def preference(values: np.ndarray) -> np.ndarray:
-            ranks = np.searchsorted(among, values).astype(np.float32) / len(among)
-            return np.exp(self.settings.favour * (ranks - 1))
-
-        return preference(merits) * ((1 - IMPARTIAL) / preference(among).mean()) + IMPARTIAL
-
 
 class Return(Graded):
     """The return still to come, R_t = r_t + γ R_{t+1}.
@@ -118,7 +120,7 @@ class Return(Graded):
     left, which tells a good episode near its end from a poor one near its start.
     """
 
-    def __init__(self, settings: "ReturnConditioned", task: Task, feature_size: int) -> None:
+    def __init__(self, settings: "ReturnSettings", task: Task, feature_size: int) -> None:
         super().__init__(settings, feature_size + 1)
         self.horizon, self.discount = task.horizon, settings.discount
         self.as_rate = settings.chosen("return_encoding") == "rate"
@@ -164,9 +166,9 @@ class Return(Graded):
         low, high, ambition = np.quantile(values[rows], [0.01, 0.99, 0.95])
         self.ambition.fill_(openings.max() if self.baseline is None else ambition)
         labels = self.label(data, values, min(low, openings.min()), max(high, openings.max()))
-        if not self.settings.favour:
+        if not (favour := self.settings.favour):
             return labels, None
-        return labels, np.repeat(self.weights(merits, merits[episodes]), data.lengths)
+        return labels, np.repeat(favoured(merits, merits[episodes], favour), data.lengths)
 
     def _fit_conversion(self, totals: np.ndarray, discounted: np.ndarray) -> None:
         """Users ask for a total. A line through the episodes turns it into a discounted return."""
@@ -190,7 +192,9 @@ class Return(Graded):
         steps_left = inputs["horizon"] - state["step"]
         value, automatic = self.value(remaining, steps_left), inputs["automatic"] > 0
         if self.baseline is not None:
-            luck = self.baseline(self.circumstances(features, steps_left))
+            luck = self.baseline(
+                self.circumstances(features[:, : self.inputs_size - 1], steps_left)
+            )
             value = torch.where(automatic, self.ambition, value - luck)
         elif self.as_rate:  # being ahead of the data's best is no reason to slow down
             value = torch.where(automatic, torch.maximum(value, self.ambition), value)
@@ -227,7 +231,7 @@ class RewardAhead(Graded):
             return np.sum([values[np.maximum(rows - x, data.starts[episodes])] for x in shifts], 0)
 
         merits = each_row(data, merit)
-        return labels, self.weights(merits, merits[rows])
+        return labels, favoured(merits, merits[rows], self.settings.favour)
 
     def inputs(self, batch: int) -> Tensors:
         return {name: torch.zeros(batch, 1) for name in ("target_reward", "automatic")}
@@ -235,5 +239,5 @@ class RewardAhead(Graded):
     def step(self, state: Tensors, inputs: Tensors, features: Tensor) -> tuple[Tensor, Tensors]:
         value = inputs["target_reward"]
         if self.baseline is not None:
-            value = value - self.baseline(features)
+            value = value - self.baseline(features[:, : self.inputs_size])
         return self.encode(torch.where(inputs["automatic"] > 0, self.ambition, value)), {}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -16,11 +17,15 @@ from seqrl.records import Record
 
 Tensors = dict[str, Tensor]
 
+NO_DEMONSTRATION = "This policy takes no demonstration. To imitate one, train the method gdt."
+
 
 class Method(Record):
     """The settings of a method. Its fields are the `--model.FIELD` flags."""
 
     name: ClassVar[str]
+    acting_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that only acting reads, which can change after training."""
 
     updates: PositiveInt | None = None
     """How long to train when neither steps nor seconds are given. By default the data decides."""
@@ -30,13 +35,17 @@ class Method(Record):
         """The publication's settings."""
         raise SeqrlError(f"{cls.name} has no paper preset. Leave the preset out.")
 
+    def reading(self, data: Dataset) -> Dataset:
+        """The data without any column of the observation that the policy must not see."""
+        return data
+
     def fitted_to(self, data: Dataset) -> Self:
         """Refuse data that the method cannot use, and fill in what is left to the data."""
         return self.replace(updates=self.updates or 10_000)
 
-    def default_target(self) -> float | None:
-        """A target that overrides the data's best return."""
-        return None
+    def task_of(self, data: Dataset) -> Task:
+        """What the policy is to keep of its data."""
+        return Task.of(data)
 
     @abstractmethod
     def build(self, task: Task) -> "Model": ...
@@ -64,9 +73,14 @@ class Model(nn.Module, ABC):
     """
 
     exports = True
-    """Whether `step` converts to ONNX. If not, the policy acts through PyTorch."""
+    """Whether `step` converts to ONNX, and within seconds. If not, it acts through PyTorch."""
     capturable = False
     """Whether an update stays on the GPU with fixed shapes, so that a CUDA graph can replay it."""
+
+    @property
+    def cannot_export(self) -> str | None:
+        """Why `Policy.export` must refuse, if it must."""
+        return None if self.exports else "its step runs only in PyTorch"
 
     @abstractmethod
     def prepare(self, data: Dataset) -> None:
@@ -79,6 +93,9 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def phases(self) -> list[Phase]: ...
 
+    def finish(self) -> None:
+        """After the last update: put in place whatever is to be saved, such as averaged weights."""
+
     @abstractmethod
     def inputs(self, batch: int) -> Tensors:
         """Examples [B, ...] of what `step` reads. The actor fills in these names:
@@ -88,6 +105,11 @@ class Model(nn.Module, ABC):
         noise: standard normal, fresh at each step, from the episode's own seed
         target_return, horizon, target_reward: what the user asks for
         automatic: 1 if the user gave no target, so that the method may choose
+        targeted: 1 if there is a target or a goal. A model with this input needs neither, and
+            reads rewards only when it has one
+        duration: the steps that the user commands, or 0
+        goal: packed as the task's `goal_space`
+        skills: for each of the task's, 1 to show it, -1 to avoid it, else 0
         """
 
     @abstractmethod
@@ -96,4 +118,12 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
-        """The packed action [B, A] in raw units, and the next state. Pure and batched."""
+        """The packed action [B, A] in raw units, and the next state. Pure and batched.
+
+        A planner leaves what it intends in the state, in raw units: plan_steps [B, H],
+        plan_observations [B, H, O] and, if it has them, plan_actions [B, H, A].
+        """
+
+    def goals(self, demonstration: Dataset) -> np.ndarray:
+        """[T, G] The goal for each step that imitates one episode. The last one then stays."""
+        raise SeqrlError(NO_DEMONSTRATION)

@@ -7,9 +7,12 @@ class DT(ReturnConditioned):
     """Spends a token of every step on the return."""
 
     name = "dt"
-    own_token = True
 
     backbone: BackboneName = "attention"
     """What mixes the steps over time. All but full attention act at a constant cost."""
     action_tokens: bool = True
     """Show the model its earlier actions."""
+
+    @property
+    def own_token(self) -> bool:
+        return True

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,19 +11,16 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.returns import Outlook, running_total
 from seqrl.nn.baseline import Baseline
 
-if TYPE_CHECKING:
-    from seqrl.methods.settings import Conditioned
-
 STEPS_IN_A_BATCH = 512
 STAGES = 20
 
 
-def recipe(settings: "Conditioned", data: Dataset) -> dict[str, Any]:
-    context = settings.context or _context(settings)
+def recipe(settings: Any, data: Dataset) -> dict[str, Any]:
+    """A value for each field that the settings have, and leave as None."""
     rules: dict[str, Callable[[], Any]] = {
         "width": lambda: settings.heads * math.ceil(128 / settings.heads),
-        "context": lambda: context,
-        "batch_size": lambda: max(8, STEPS_IN_A_BATCH // context),
+        "context": lambda: _context(settings),
+        "batch_size": lambda: max(8, STEPS_IN_A_BATCH // _context(settings)),
         "timestep_embedding": lambda: _scripted(data) > 0.25,
         # On short logs the input noise already does this job.
         "weight_decay": lambda: round(0.3 - 0.29 * _scarcity(data), 3),
@@ -31,6 +28,7 @@ def recipe(settings: "Conditioned", data: Dataset) -> dict[str, Any]:
         "return_noise": lambda: _return_noise(data),
         "return_encoding": lambda: "total" if _rewards_come_late(data) else "rate",
         "baseline": lambda: data.continuing or _luck(data) > 0.25,
+        "critic": lambda: False,
         "updates": lambda: max(
             2500, round(15 * math.sqrt(data.steps)), 2 * data.steps // STEPS_IN_A_BATCH
         ),
@@ -38,7 +36,9 @@ def recipe(settings: "Conditioned", data: Dataset) -> dict[str, Any]:
     return {field: rule() for field, rule in rules.items() if getattr(settings, field, 0) is None}
 
 
-def _context(settings: "Conditioned") -> int:
+def _context(settings: Any) -> int:
+    if given := getattr(settings, "context", 1):
+        return given
     if settings.backbone in ("attention", "state-space"):
         return 8
     # The shortest window that holds all that the last token can see, so that streaming is exact.
@@ -99,7 +99,8 @@ def _rewards_come_late(data: Dataset) -> bool:
 
     The total still to come is then steady over an episode, and its rate is not.
     """
-    assert data.rewards is not None
+    if data.rewards is None:
+        return False
     totals = running_total(np.abs(data.rewards))
     late = totals[data.ends] - totals[data.ends - 1 - data.lengths // 50]
     return bool(late.sum() > 0.5 * totals[-1])
@@ -107,6 +108,8 @@ def _rewards_come_late(data: Dataset) -> bool:
 
 def _luck(data: Dataset) -> float:
     """The share of the variance in returns that is settled before an episode's first action."""
+    if data.rewards is None:
+        return 0.0
     outlook = Outlook(data, data.time_limit)
     episodes = np.unique(data.episodes_of(data.some_rows(outlook.reliable)))
     if len(episodes) < 30 or not data.observation_space.size:

@@ -1,7 +1,8 @@
-"""The settings that SlimDT, the Decision Transformer and behaviour cloning share."""
+"""The settings of the conditioned model."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, FiniteFloat, PositiveInt, model_validator
 from torch import nn
 
@@ -10,15 +11,17 @@ from seqrl.data.known_tasks import KNOWN_TASKS
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.conditioned import ConditionedModel
-from seqrl.methods.conditions import Condition, Return, RewardAhead
-from seqrl.methods.contract import Method, Model
-from seqrl.methods.recipe import recipe
+from seqrl.methods.conditions import Condition
+from seqrl.methods.contract import Model
+from seqrl.methods.improving import ImprovingModel
+from seqrl.methods.return_settings import PAPER_RETURN, ReturnSettings
+from seqrl.methods.training_settings import Trained
 from seqrl.nn.backbones import MIXERS, Backbone, Shape, Stack
+from seqrl.records import NonNegative, Positive, Share
 
 BackboneName = Literal["attention", "local-attention", "convolution", "state-space"]
-Share = Annotated[float, Field(ge=0, lt=1)]
-Positive = Annotated[FiniteFloat, Field(gt=0)]
-NonNegative = Annotated[FiniteFloat, Field(ge=0)]
+
+ENTROPY_FLOOR = -1.0  # a deviation of 0.09, where an action's bounds are ±1
 
 # Table 4 of the SlimDT paper. Where it is silent, d3rlpy's Decision Transformer.
 PAPER: dict[str, Any] = {
@@ -44,20 +47,9 @@ PAPER: dict[str, Any] = {
     "max_gradient_norm": 0.25,
     "updates": 100_000,
 }
-PAPER_RETURN: dict[str, Any] = {
-    "return_encoding": "total",
-    "saturate": False,
-    "return_noise": 0.0,
-    "baseline": False,
-    "favour": 0.0,
-}
 
 
-class Conditioned(Method):
-    """A field that is None is chosen from the data."""
-
-    own_token: ClassVar[bool] = False
-
+class Conditioned(Trained):
     backbone: BackboneName = "convolution"
     """What mixes the steps over time. All but full attention act at a constant cost."""
     width: PositiveInt | None = None
@@ -83,26 +75,10 @@ class Conditioned(Method):
     """Show the model how far into the episode it is."""
     frames: PositiveInt = 2
     """Consecutive images that the image encoder sees at once."""
-    head: Literal["linear", "tanh", "gaussian"] = "tanh"
+    head: Literal["linear", "tanh", "gaussian", "squashed"] = "tanh"
     """How continuous actions are fitted."""
     dropout: Share = 0.0
     """Dropout rate on embeddings, attention and residual branches."""
-    input_noise: NonNegative | None = None
-    """Noise added to observations in training, in standard deviations."""
-    batch_size: PositiveInt | None = None
-    """Windows in an update."""
-    muon: bool = True
-    """Train the backbone's matrices with Muon. All else, or everything, trains with AdamW."""
-    learning_rate: Positive = 5e-3
-    """At its peak."""
-    weight_decay: NonNegative | None = None
-    """Decoupled, on matrices only."""
-    warmup: Share = 0.02
-    """Share of the budget over which the learning rate rises."""
-    anneal: bool = True
-    """Lower the learning rate to zero over the rest of the budget."""
-    max_gradient_norm: Positive | None = None
-    """Clip gradients to this norm. None leaves them as they are."""
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
@@ -119,17 +95,22 @@ class Conditioned(Method):
         return cls(**PAPER)
 
     @property
+    def own_token(self) -> bool:
+        return False
+
+    @property
+    def watches_rewards(self) -> bool:
+        """Whether the injector is also told how abruptly rewards change."""
+        return False
+
+    @property
+    def steps_recalled(self) -> int:
+        """The window that the actor keeps."""
+        return self.chosen("context")
+
+    @property
     def tokens_per_step(self) -> int:
         return 1 + self.own_token + self.action_tokens
-
-    def fitted_to(self, data: Dataset) -> Self:
-        return self.replace(**recipe(self, data))
-
-    def chosen(self, field: str) -> Any:
-        """A field that `fitted_to` has filled in."""
-        if (value := getattr(self, field)) is None:
-            raise SeqrlError(f"{field} is not set. Call fitted_to(data) before build(task).")
-        return value
 
     def build(self, task: Task) -> Model:
         return ConditionedModel(self, task)
@@ -157,46 +138,38 @@ class Conditioned(Method):
         return None
 
 
-class ReturnConditioned(Conditioned):
-    return_encoding: Literal["rate", "total"] | None = None
-    """Show the return still to come as it is, or divided by the steps that are left."""
-    saturate: bool = True
-    """Compress returns beyond the data's range, so that a wild target cannot derail the policy."""
-    return_noise: NonNegative | None = None
-    """Noise added to the return in training, where the data's range is 4."""
-    discount: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """γ in R = r + γ R'. Targets stay undiscounted totals."""
-    baseline: bool | None = None
-    """Take off the part of the return that the observation predicts, such as mild weather."""
-    favour: Annotated[float, Field(ge=0, le=50)] = 5.0
-    """How strongly to prefer the better part of the data when sampling. 0 draws all alike."""
-    lookahead: PositiveInt = 50
-    """In a task that never ends, the steps over which rewards are averaged."""
-    target_return: FiniteFloat | None = None
-    """The policy's default target, instead of the best return in the data."""
+class ReturnConditioned(ReturnSettings, Conditioned):
+    acting_fields: ClassVar[tuple[str, ...]] = ("critic_pull",)
+
+    critic: bool | None = None
+    """Learn values too, and when no target is given act better than the logged actions."""
+    critic_pull: NonNegative = 1.0
+    """How far the critic moves an action, in units of the logged actions' variety."""
+    critic_discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
+    """γ of the critic's values."""
+    entropy_floor: FiniteFloat | None = None
+    """The least mean entropy, in nats for each continuous action on a scale of ±1."""
+    choice_entropy: Share = 0.1
+    """With an entropy floor: that of a discrete action, as a share of the most it can have."""
+    round_episodes: PositiveInt = 8
+    """In online learning: episodes that are played side by side between spells of training."""
+    round_updates: PositiveInt | None = None
+    """In online learning: updates in such a spell. By default one for 20 steps, and 50 or more."""
+    buffer_episodes: PositiveInt = 100
+    """In online learning: episodes that are kept to train on."""
+    buffer_keeps: Literal["latest", "best"] = "latest"
+    """In online learning: which episodes stay when the buffer is full."""
+    exploration_return: FiniteFloat | None = None
+    """In online learning: the target to explore with, instead of the best in the buffer."""
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         shared, target = super().paper(task), KNOWN_TASKS[task].paper_target if task else None
-        return shared.replace(**PAPER_RETURN, target_return=target)
+        return shared.replace(**PAPER_RETURN, critic=False, target_return=target)
 
-    def fitted_to(self, data: Dataset) -> Self:
-        if data.rewards is None:
-            raise SeqrlError(
-                f"{self.name} learns from rewards, and this data has none. Add them, or use a "
-                "method that needs none: bc."
-            )
-        if data.continuing and (self.target_return is not None or self.discount < 1):
-            raise SeqrlError(
-                "A task that never ends has no total return. Leave out target_return and "
-                "discount; lookahead sets how far ahead rewards count."
-            )
-        return super().fitted_to(data)
+    def exploration(self, data: Dataset, rng: np.random.Generator) -> dict[str, Any]:
+        """What to ask of the policy in a round of online learning, given the buffer."""
+        return {"target_return": self.exploration_return}
 
-    def default_target(self) -> float | None:
-        return self.target_return
-
-    def build_condition(self, task: Task, feature_size: int) -> Condition:
-        if task.continuing:
-            return RewardAhead(self, feature_size)
-        return Return(self, task, feature_size)
+    def build(self, task: Task) -> Model:
+        return ImprovingModel(self, task)

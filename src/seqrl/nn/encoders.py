@@ -22,15 +22,16 @@ class VectorEncoder(nn.Module):
     An element with no spread reads as 0 whatever its value: nothing was learned about its changes.
     """
 
-    def __init__(
-        self, categories: Sequence[int], first: Sequence[float], centre: Any, spread: Any
-    ) -> None:
+    def __init__(self, categories: Any, first: Any, centre: Any, spread: Any) -> None:
         super().__init__()
         counts = np.array(categories, dtype=int)
         continuous = np.flatnonzero(counts == 0)
         spread = np.asarray(spread)[continuous]
         self.continuous_size, self.size = len(continuous), len(continuous) + int(counts.sum())
+        self.counts = [int(count) for count in counts if count]
         self.continuous = constant(continuous, torch.long)
+        self.order = constant(np.argsort([*continuous, *np.flatnonzero(counts)]), torch.long)
+        self.first, self.spread = constant(np.asarray(first)[counts > 0]), constant(spread)
         self.centre = constant(np.asarray(centre)[continuous])
         self.scale = constant(np.divide(1, spread, np.zeros_like(spread), where=spread > 0))
         # For each one-hot feature: the element that it watches, and the value that lights it.
@@ -44,6 +45,34 @@ class VectorEncoder(nn.Module):
         if not self.continuous_size:
             return one_hot
         return torch.cat([self._scaled(x.index_select(-1, self.continuous)), one_hot], dim=-1)
+
+    def decode(
+        self, scaled: Tensor, scores: Sequence[Tensor], bounds: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
+        """Raw units again, from continuous elements and a score for each category of the others."""
+        values = self.centre + scaled * self.spread
+        if bounds:
+            values = torch.minimum(torch.maximum(values, bounds[0]), bounds[1])
+        if not scores:
+            return values
+        choices = torch.stack([choice.argmax(-1) for choice in scores], dim=-1) + self.first
+        if not self.continuous_size:
+            return choices
+        return torch.cat([values, choices], dim=-1).index_select(-1, self.order)
+
+    def decode_joined(
+        self, features: Tensor, bounds: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
+        """The inverse of `forward`, where the largest of a one-hot group is its category."""
+        if not self.counts:
+            return self.decode(features, [], bounds)
+        scaled, *scores = features.split([self.continuous_size, *self.counts], dim=-1)
+        return self.decode(scaled, scores, bounds)
+
+    def features_of(self, elements: Sequence[int]) -> list[int]:
+        """Where those elements of the input are among the features."""
+        sources = torch.cat([self.continuous, self.watched]).tolist()
+        return [i for i, source in enumerate(sources) if source in elements]
 
     def _scaled(self, x: Tensor) -> Tensor:
         return ((x - self.centre) * self.scale).clamp(-FARTHEST, FARTHEST)

@@ -4,6 +4,8 @@ An injector maps states [B, K, size], conditions [B, K, C] and the mask [B, K] t
 `pointwise` says whether step t's output depends on step t alone, which exact streaming needs.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -47,6 +49,19 @@ class AdaptiveNorm(nn.Module):
         return self.gain(conditions) * self.norm(self.embed(states)) + self.shift(conditions)
 
 
+class Product(nn.Module):
+    """sigmoid(E_s(s)) ⊙ sigmoid(E_c(c)), as in upside-down reinforcement learning."""
+
+    pointwise = True
+
+    def __init__(self, embed: nn.Module, condition_size: int, width: int) -> None:
+        super().__init__()
+        self.embed, self.embed_condition = embed, nn.Linear(condition_size, width)
+
+    def forward(self, states: Tensor, conditions: Tensor, mask: Tensor | None) -> Tensor:
+        return self.embed(states).sigmoid() * self.embed_condition(conditions).sigmoid()
+
+
 class CrossAttention(nn.Module):
     """Attention over the window, equations 12 and 13.
 
@@ -84,3 +99,28 @@ class CrossAttention(nn.Module):
         )
         mixed = attend(q, k, v, mask_bias(mask, slice(None), self.causal), self.heads, self.dropout)
         return states + mixed if self.residual else mixed
+
+
+class Hybrid(nn.Module):
+    """A blend that goes from a point-wise injector to a sequence-wise one as rewards get abrupt.
+
+    The conditions' last element is that abruptness. Training sets where the gate opens and how
+    sharply, but it can only ever open further for larger jumps.
+    """
+
+    pointwise = False
+
+    def __init__(self, smooth: nn.Module, abrupt: nn.Module) -> None:
+        super().__init__()
+        self.smooth, self.abrupt = smooth, abrupt
+        self.log_threshold = nn.Parameter(torch.tensor([math.log(0.2)]))
+        self.log_sharpness = nn.Parameter(torch.tensor([math.log(2.0)]))
+
+    def gate(self, abruptness: Tensor) -> Tensor:
+        excess = (abruptness + 1e-3).log() - self.log_threshold
+        return (self.log_sharpness.exp() * excess).sigmoid()
+
+    def forward(self, states: Tensor, conditions: Tensor, mask: Tensor) -> Tensor:
+        conditions, gate = conditions[..., :-1], self.gate(conditions[..., -1:])
+        smooth, abrupt = (part(states, conditions, mask) for part in (self.smooth, self.abrupt))
+        return smooth + gate * (abrupt - smooth)

@@ -4,12 +4,21 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from seqrl.nn.precision import fast_dtype
 
 
-def adamw(parameters: Iterable[nn.Parameter], rate: float, decay: float) -> torch.optim.Optimizer:
+def optimizers(
+    weights: Iterable[Tensor], hidden: Iterable[Tensor], rate: float, decay: float
+) -> list[torch.optim.Optimizer]:
+    """Muon for the `hidden` matrices, and AdamW for the other `weights`. Frozen ones get none."""
+    hidden = [matrix for matrix in hidden if matrix.requires_grad]
+    others = [x for x in weights if x.requires_grad and all(x is not matrix for matrix in hidden)]
+    return [adamw(others, rate, decay), *([Muon(hidden, rate, decay)] if hidden else [])]
+
+
+def adamw(parameters: Iterable[Tensor], rate: float, decay: float) -> torch.optim.Optimizer:
     """Only matrices decay: biases, norms and a state-space model's time scales are left alone."""
     parameters = list(parameters)
     device = parameters[0].device
@@ -32,6 +41,32 @@ def warm_up(share: float, anneal: bool, spent: float) -> float:
     return (1 - spent) / (1 - share) if anneal else 1.0
 
 
+def annealed(spent: float) -> float:
+    return warm_up(0.02, True, spent)
+
+
+class Lamb(torch.optim.Optimizer):
+    """Adam whose step for each tensor is scaled to that tensor's norm (You et al., 2020)."""
+
+    def __init__(self, weights: Iterable[Tensor], rate: float, decay: float) -> None:
+        weights = [weight for weight in weights if weight.requires_grad]
+        group = {"params": weights, "lr": torch.tensor(rate, device=weights[0].device)}
+        super().__init__([group], {"weight_decay": decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
+            state = self.state[weight]
+            if not state:
+                state |= {name: torch.zeros_like(weight) for name in ("mean", "square")}
+            mean = state["mean"].lerp_(weight.grad, 0.1)
+            square = state["square"].lerp_(weight.grad.square(), 0.001)
+            update = mean / (square.sqrt() + 1e-8) + group["weight_decay"] * weight
+            size, length = weight.norm(), update.norm()
+            weight -= group["lr"] * torch.where(size * length > 0, size / length, 1.0) * update
+
+
 class Muon(torch.optim.Optimizer):
     """Momentum whose singular values are pushed to 1 (Jordan et al., 2024), for hidden matrices.
 
@@ -39,8 +74,8 @@ class Muon(torch.optim.Optimizer):
     several times faster. Updates are scaled to AdamW's size, so both take the same learning rate.
     """
 
-    def __init__(self, matrices: Iterable[nn.Parameter], rate: float, decay: float) -> None:
-        by_shape: dict[tuple[int, ...], list[nn.Parameter]] = {}
+    def __init__(self, matrices: Iterable[Tensor], rate: float, decay: float) -> None:
+        by_shape: dict[tuple[int, ...], list[Tensor]] = {}
         for matrix in matrices:
             by_shape.setdefault(tuple(sorted(matrix.shape)), []).append(matrix)
         groups = [

@@ -1,81 +1,78 @@
 """Acting in raw units: one episode at a time for users, or many side by side for rollouts."""
 
 import math
-from collections.abc import Container
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import FiniteFloat, PositiveInt
 
+from seqrl.data.columns import DESIRED
 from seqrl.data.spaces import LARGEST_VALUE, Space, Tree
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
+from seqrl.policy.request import Commands, packed_goal
 from seqrl.policy.steppers import Stepper
-from seqrl.records import Record
 
 
-class Request(Record):
-    """What the user asks of a policy."""
+class Plan(NamedTuple):
+    """The future that a planner intends, in raw units. The first row is the present."""
 
-    target_return: FiniteFloat | None = None
-    target_reward: FiniteFloat | None = None
-    horizon: PositiveInt | None = None
-
-    def commands(self, task: Task, accepted: Container[str]) -> dict[str, float]:
-        """The value of each input among `accepted` that stays the same over an episode."""
-        hints = {
-            "target_return": "It learned a task with episodes, so give target_return, a total.",
-            "target_reward": "It learned a task that never ends, so give target_reward, per step.",
-        }
-        for name in hints:
-            if getattr(self, name) is not None and name not in accepted:
-                hint = next((hints[x] for x in hints if x in accepted), "It has no target at all.")
-                raise SeqrlError(f"This policy takes no {name}. {hint}")
-        horizon = self.horizon or task.horizon
-        target = task.target_return if self.target_return is None else self.target_return
-        automatic = target is None and self.target_reward is None
-        if target is None and "target_return" in accepted:
-            if not task.best_returns:
-                raise SeqrlError("This policy has no default target. Give target_return.")
-            target = task.best_return(horizon)
-        commands = {
-            "target_return": target,
-            "target_reward": self.target_reward,
-            "horizon": task.deadline(horizon),
-            "automatic": automatic,
-        }
-        return {name: float(x or 0) for name, x in commands.items() if name in accepted}
+    steps: np.ndarray
+    """[H] How many steps ahead each row is."""
+    observations: Tree
+    """[H, ...] Laid out as in a dataset."""
+    actions: Tree | None
+    """[H, ...] The action at each row. None for a method that plans states alone."""
 
 
 class Slot:
     """One episode's place in a stepper's batch. It checks and copies all that goes in."""
 
     def __init__(
-        self, stepper: Stepper, index: int, seen: Space, chosen: Space, categories: list[int]
+        self,
+        stepper: Stepper,
+        index: int,
+        task: Task,
+        spaces: tuple[Space, Space],
+        commands: Commands,
     ) -> None:
-        """`categories` are those of the policy's actions, of which `chosen` may have more."""
-        self.stepper, self.index, self.seen, self.chosen = stepper, index, seen, chosen
-        self._first_choices = np.cumsum([0, *filter(None, categories)])[:-1]
+        """`spaces` are those that values arrive and leave in, which may be an environment's."""
+        self.stepper, self.index, self.task, (self.seen, self.chosen) = stepper, index, task, spaces
+        self._first_choices = np.cumsum([0, *filter(None, task.action_space.categories)])[:-1]
         rows = {name: array[index] for name, array in stepper.inputs.items()}
         self._observation = rows["observation"]
-        self._images = [rows[f"image_{i}"] for i in range(len(seen.images))]
-        self._previous = rows.get("previous_action", np.zeros(chosen.size, np.float32))
+        self._images = [rows[f"image_{i}"] for i in range(len(self.seen.images))]
+        self._previous = rows.get("previous_action", np.zeros(self.chosen.size, np.float32))
         self._reward, self._legal, self._noise = map(rows.get, ("reward", "legal", "noise"))
+        self._goal, self._targeted = rows.get("goal"), rows.get("targeted")
+        self._goals: np.ndarray | None = commands.get("goal")
+        for name in commands.keys() - {"goal"}:
+            rows[name][:] = commands[name]
+        self._needs_reward = "reward" in rows and (
+            commands.get("targeted", True) or "rewards" in stepper.state
+        )
+
+    def aim_at(self, goal: Tree) -> None:
+        self._goals = packed_goal(self.task, goal)[None]
+        if self._targeted is not None:
+            self._targeted[:] = 1
 
     def start(self, rng: np.random.Generator) -> None:
         self.stepper.reset(self.index)
         self._previous[:] = 0
-        self._rng, self._first = rng, True
+        self._rng, self.steps = rng, 0
 
     def observe(self, observation: Tree, reward: Any, applied_action: Tree, legal: Any) -> None:
         self.seen.pack(observation, self._observation, self._images, "observation")
         if self._reward is not None:
-            self._reward[0] = 0 if self._first else _checked_reward(reward)
+            self._reward[0] = _checked_reward(reward) if self.steps and self._needs_reward else 0
+        if self._goal is not None:
+            self._goal[:] = self._goal_for(observation)
         if legal is not None:
             self._set_legal(flat_mask(legal))
         elif self._legal is not None:
             self._legal[:] = True
-        if applied_action is not None and not self._first:
+        if applied_action is not None and self.steps:
             applied = np.empty_like(self._previous)
             self.chosen.pack(applied_action, applied, (), "action")
             self._previous[:] = applied
@@ -85,8 +82,19 @@ class Slot:
     def take(self, actions: np.ndarray) -> Tree:
         """This slot's action, out of the batch that the stepper returned."""
         self._previous[:] = action = actions[self.index]
-        self._first = False
+        self.steps += 1
         return self.chosen.unpack(action)
+
+    def _goal_for(self, observation: Tree) -> np.ndarray | float:
+        if self._goals is not None:
+            return self._goals[min(self.steps, len(self._goals) - 1)]
+        if self._targeted is not None:
+            return 0.0
+        if isinstance(observation, Mapping) and DESIRED in observation:
+            return packed_goal(self.task, observation[DESIRED])
+        raise SeqrlError(
+            f"This policy needs a goal. Give goal= (--goal), or observations with '{DESIRED}'."
+        )
 
     def _set_legal(self, flags: np.ndarray) -> None:
         if self._legal is None:
@@ -103,14 +111,10 @@ class Slot:
 class Actor:
     """Acts for one episode at a time. Get one from `Policy.actor`."""
 
-    def __init__(self, task: Task, stepper: Stepper, request: Request, seed: int | None) -> None:
-        commands = request.commands(task, stepper.inputs)
-        give(stepper, commands)
-        self.target_return = commands.get("target_return")
+    def __init__(self, task: Task, stepper: Stepper, commands: Commands, seed: int | None) -> None:
+        self.target_return = commands.get("target_return") if commands.get("targeted", 1) else None
         """The total that it aims for, if it has one."""
-        self._slot = Slot(
-            stepper, 0, task.observation_space, task.action_space, task.action_space.categories
-        )
+        self._slot = Slot(stepper, 0, task, (task.observation_space, task.action_space), commands)
         self._step, self._rng = stepper.step, np.random.default_rng(seed)
         self.reset()
 
@@ -133,14 +137,30 @@ class Actor:
         self._slot.observe(observation, reward, applied_action, legal)
         return self._slot.take(self._step())
 
+    def set_goal(self, goal: Tree) -> None:
+        """Aim for another goal from the next step on, in this episode and later ones."""
+        self._slot.aim_at(goal)
+
+    def plan(self) -> Plan:
+        """The plan behind the latest action."""
+        state, task = self._slot.stepper.state, self._slot.task
+        if "plan_steps" not in state:
+            raise SeqrlError(
+                "This policy makes no plans. The planners are diffuser, decision-diffuser and "
+                "trajectory-transformer."
+            )
+        if not self._slot.steps:
+            raise SeqrlError("There is no plan before an episode's first action. Call act first.")
+        actions = state.get("plan_actions")
+        return Plan(
+            steps=state["plan_steps"][0].astype(int),
+            observations=task.observation_space.unpack_rows(state["plan_observations"][0]),
+            actions=None if actions is None else task.action_space.unpack_rows(actions[0]),
+        )
+
     def reset(self) -> None:
         """Forget the episode so far, and restore the whole target."""
         self._slot.start(self._rng)
-
-
-def give(stepper: Stepper, commands: dict[str, float]) -> None:
-    for name, value in commands.items():
-        stepper.inputs[name][:] = value
 
 
 def flat_mask(flags: Any) -> np.ndarray:
@@ -151,7 +171,7 @@ def flat_mask(flags: Any) -> np.ndarray:
 def _checked_reward(reward: Any) -> float:
     if reward is None:
         raise SeqrlError(
-            "This policy tracks its return, so after the first step it needs reward=, what the "
+            "This policy tracks rewards, so after the first step it needs reward=, what the "
             "previous action earned. To start a new episode, call reset()."
         )
     try:

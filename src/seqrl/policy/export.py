@@ -16,8 +16,8 @@ from seqrl.errors import SeqrlError
 from seqrl.files import write_atomically
 from seqrl.methods.contract import Model, Tensors
 from seqrl.nn.encoders import constant
-from seqrl.policy.actor import Request
 from seqrl.policy.graphs import EXAMPLE_BATCH, to_onnx
+from seqrl.policy.request import Request
 from seqrl.version import __version__
 
 RateLimit = float | Sequence[float] | Mapping[str, float]
@@ -29,6 +29,7 @@ class Controller(nn.Module):
     def __init__(self, model: Model, task: Task, limits: np.ndarray | None) -> None:
         super().__init__()
         self.model, self.seen, self.chosen = model, task.observation_space, task.action_space
+        self.goals = task.goal_space
         self.mean = constant(task.observations.mean)
         self.least, self.most = constant(task.observations.min), constant(task.observations.max)
         discrete, (low, high) = np.array(self.chosen.categories) > 0, task.action_bounds()
@@ -58,10 +59,12 @@ class Controller(nn.Module):
         inputs["observation"] = torch.where(
             observation.abs() < LARGEST_VALUE, observation, self.mean
         )
-        for name in {"reward", "previous_action"} & inputs.keys():
+        for name in {"reward", "previous_action", "goal"} & inputs.keys():
             inputs[name] = torch.where(inputs[name].abs() < LARGEST_VALUE, inputs[name], 0.0)
         if "previous_action" in inputs:
             inputs["previous_action"] = _recoded(inputs["previous_action"], self.chosen, True)
+        if self.goals:
+            inputs["goal"] = _recoded(inputs["goal"], self.goals, True)
 
         action, state = self.model.step(state, inputs)
         if limiting is not None and self.limits is not None:
@@ -81,13 +84,17 @@ def export_onnx(
     controller = Controller(model, task, limits)
     state, inputs = controller.initial_state(EXAMPLE_BATCH), controller.inputs(EXAMPLE_BATCH)
     initial = request.commands(task, inputs) | {"legal": 1}
-    description = {
+    goals: Any = initial.get("goal")
+    if goals is not None and task.goal_space:
+        goals = _recoded(torch.tensor(goals), task.goal_space, to_codes=False).numpy()
+        initial["goal"] = goals[0]
+    description: dict[str, Any] = {
         "version": __version__,
         "inputs": {
             name: {
                 "shape": list(example.shape[1:]),
                 "dtype": example.numpy().dtype.name,
-                "initial": initial.get(name, 0),
+                "initial": np.asarray(initial.get(name, 0)).tolist(),
             }
             for name, example in (inputs | state).items()
         },
@@ -96,6 +103,12 @@ def export_onnx(
         "action": _columns(task.action_space, "action"),
         "images": [leaf.title("observation") for leaf in task.observation_space.images],
     }
+    if task.goal_space:
+        description["goal"] = _columns(task.goal_space, "goal")
+    if goals is not None and len(goals) > 1:
+        description["goal_by_step"] = goals.tolist()
+    if task.skills:
+        description["skills"] = list(task.skills)
     graph = to_onnx(controller, controller.step, state, inputs)
     graph.metadata_props.add(key="seqrl", value=json.dumps(description))
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -80,6 +80,10 @@ class TorchStepper:
         self._model, self._state = model, model.initial_state(batch)
         self.inputs = {name: x.numpy() for name, x in model.inputs(batch).items()}
 
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: x.numpy() for name, x in self._state.items()}
+
     @torch.no_grad()
     def step(self) -> np.ndarray:
         inputs = {name: torch.tensor(array) for name, array in self.inputs.items()}

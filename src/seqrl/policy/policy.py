@@ -8,12 +8,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
+from seqrl.data.spaces import Tree
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.files import check_new_file, read_own_json
 from seqrl.methods import method_loader
 from seqrl.policy import hub, storage
-from seqrl.policy.actor import Actor, Request
+from seqrl.policy.actor import Actor
+from seqrl.policy.request import Request
 from seqrl.policy.steppers import OnnxStepper, Stepper
 from seqrl.policy.storage import PolicyConfig
 
@@ -33,7 +35,8 @@ class Policy:
         folder: Path | None = None,
     ) -> None:
         self.config, self._weights, self._load_method = config, weights, load_method
-        self._folder = folder
+        self.folder = folder
+        """Where it was loaded from, if it was."""
 
     @classmethod
     def of(cls, method: "Method", task: Task, model: "Model", provenance: dict[str, Any]) -> Self:
@@ -78,15 +81,15 @@ class Policy:
     @cached_property
     def graph(self) -> bytes | None:
         """The model's step function in ONNX, or None for a method that does not export."""
-        if self._folder and (graph := storage.read_graph(self._folder, self.config)):
+        if self.folder and (graph := storage.read_graph(self.folder, self.config)):
             return graph
         if not self.model.exports:
             return None
         from seqrl.policy.graphs import acting_graph
 
         graph = acting_graph(self.model)
-        if self._folder:
-            storage.cache_graph(self._folder, self.config, graph)
+        if self.folder:
+            storage.cache_graph(self.folder, self.config, graph)
         return graph
 
     def stepper_factory(self) -> Callable[[int], Stepper]:
@@ -97,12 +100,37 @@ class Policy:
 
         return partial(TorchStepper, self.model)
 
+    def with_settings(self, **changes: Any) -> "Policy":
+        """The same weights with other settings, of those that only acting reads."""
+        method, allowed = self.method, self.method.acting_fields
+        if fixed := [name for name in changes if name not in allowed]:
+            raise SeqrlError(
+                f"{', '.join(fixed)} cannot change after training. Of {method.name}'s settings, "
+                f"{', '.join(allowed) or 'none'} can."
+            )
+        settings = method.replace(**changes).model_dump(mode="json")
+        return Policy(self.config.replace(settings=settings), self._weights, self._load_method)
+
+    def request(self, demonstration: Any = None, **wishes: Any) -> Request:
+        """The arguments of `actor`, checked. A demonstration becomes a goal for each step."""
+        if demonstration is None:
+            return Request(**wishes)
+        if wishes.get("goal") is not None:
+            raise SeqrlError("Both a goal and a demonstration are given. Choose one.")
+        from seqrl.policy.demonstration import as_episode
+
+        episode = as_episode(demonstration, self.task.observation_space)
+        return Request(**wishes, goal_rows=self.model.goals(episode))
+
     def actor(
         self,
         target_return: float | None = None,
         *,
         target_reward: float | None = None,
         horizon: int | None = None,
+        goal: Tree = None,
+        demonstration: Any = None,
+        skills: Iterable[str] | str | None = None,
         seed: int | None = None,
     ) -> Actor:
         """Something that acts, one step at a time.
@@ -111,11 +139,18 @@ class Policy:
             target_return: The episode's total reward to aim for, in raw units. By default the
                 policy aims for the best that its data supports.
             target_reward: For a task that never ends, the reward per step to aim for.
-            horizon: The steps that an episode may last, if not as in training.
+            horizon: The steps that an episode may last, if not as in training. For udrl, the steps
+                that it is to last.
+            goal: The state to reach, as values in order or a dict by name; by default, each
+                observation's "desired_goal". For gdt, a histogram.
+            demonstration: For gdt, an episode to imitate: `data.episode(i)`, or its observations.
+            skills: For a decision diffuser that learned some, names such as ["fast", "not high"].
             seed: For a method that acts at random.
         """
-        request = Request(target_return=target_return, target_reward=target_reward, horizon=horizon)
-        return Actor(self.task, self.stepper_factory()(1), request, seed)
+        targets = {"target_return": target_return, "target_reward": target_reward}
+        request = self.request(demonstration, **targets, horizon=horizon, goal=goal, skills=skills)
+        stepper = self.stepper_factory()(1)
+        return Actor(self.task, stepper, request.commands(self.task, stepper.inputs), seed)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the policy to `folder`, which must not hold another one unless `overwrite`."""
@@ -137,25 +172,25 @@ class Policy:
         self,
         path: str | os.PathLike[str],
         *,
-        target_return: float | None = None,
-        target_reward: float | None = None,
-        horizon: int | None = None,
         rate_limit: "RateLimit | None" = None,
         overwrite: bool = False,
+        **wishes: Any,
     ) -> dict[str, Any]:
         """Write one ONNX file that acts in raw units, and return the description inside it.
 
-        The targets and the horizon are as for `actor`. `rate_limit` is the most that a continuous
-        action may change in a step: one number, one for each action, or a dict by name.
+        `wishes` are the targets, horizon, goal, demonstration and skills, as for `actor`.
+        `rate_limit` is the most that a continuous action may change in a step: one number, one for
+        each action, or a dict by name.
         """
         from seqrl.policy.export import export_onnx
 
         path = Path(path).expanduser()
         check_new_file(path, overwrite)
-        if not self.model.exports:
-            raise SeqrlError(f"{self.config.method} does not convert to ONNX. Use policy.actor().")
-        request = Request(target_return=target_return, target_reward=target_reward, horizon=horizon)
-        return export_onnx(self.model, self.task, path, request, rate_limit)
+        if reason := self.model.cannot_export:
+            raise SeqrlError(
+                f"{self.config.method} does not convert to ONNX: {reason}. Use policy.actor()."
+            )
+        return export_onnx(self.model, self.task, path, self.request(**wishes), rate_limit)
 
     def push_to_hub(
         self, repository: str, *, private: bool = True, overwrite: bool = False

@@ -17,6 +17,10 @@ class Stepper(Protocol):
     inputs: dict[str, np.ndarray]
     """Each [B, ...]. Write to them in place before a step."""
 
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        """What the last step left for the next, valid until then."""
+
     def step(self) -> np.ndarray:
         """Packed actions [B, A], valid until the next step."""
 
@@ -44,7 +48,11 @@ class OnnxStepper:
         then = {name: outputs[NEXT + name] for name in now}
         self._states = [*now.values(), *then.values()]
         # Two bindings take turns, each writing the state that the other reads.
-        self._bindings = [self._bind(now, then), self._bind(then, now)]
+        self._turns = [(self._bind(now, then), now), (self._bind(then, now), then)]
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        return self._turns[0][1]
 
     def _bind(
         self, old: dict[str, np.ndarray], new: dict[str, np.ndarray]
@@ -60,8 +68,8 @@ class OnnxStepper:
         return binding
 
     def step(self) -> np.ndarray:
-        self._session.run_with_iobinding(self._bindings[0])
-        self._bindings.reverse()
+        self._session.run_with_iobinding(self._turns[0][0])
+        self._turns.reverse()
         return self._action
 
     def reset(self, slot: int) -> None:

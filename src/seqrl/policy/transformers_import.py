@@ -14,7 +14,7 @@ import torch
 from safetensors import SafetensorError
 
 from seqrl.data.spaces import Leaf, Space
-from seqrl.data.task import Statistics, Task
+from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.conditioned import TIMESTEP_ROWS
 from seqrl.methods.contract import Tensors
@@ -122,21 +122,13 @@ def _task(theirs: Tensors, mean: Any, std: Any, bound: float) -> Task:
             f"deviations above 0. There are {len(mean)} and {len(std)}."
         )
 
-    def within(size: int, bound: float, mean: Any, std: Any) -> tuple[Space, Statistics]:
-        leaf = Leaf.of("box", (size,), "float32", -bound, bound)
-        return Space(leaves=(leaf,)), Statistics(mean=mean, std=std, min=leaf.low, max=leaf.high)
-
-    seen, observations = within(states, math.inf, mean.tolist(), std.tolist())
-    chosen, action_statistics = within(actions, bound, [0] * actions, [1] * actions)
-    longest = len(theirs["embed_timestep.weight"])
-    return Task(
-        observation_space=seen,
-        action_space=chosen,
-        observations=observations,
-        actions=action_statistics,
-        horizon=longest,
-        longest_episode=longest,
-        time_limited=True,
+    seen, chosen = (
+        Space(leaves=(Leaf.of("box", (size,), "float32", -limit, limit),))
+        for size, limit in ((states, math.inf), (actions, bound))
+    )
+    task = Task.unseen(seen, chosen, horizon=len(theirs["embed_timestep.weight"]))
+    return task.replace(
+        observations=task.observations.replace(mean=mean.tolist(), std=std.tolist())
     )
 
 

@@ -11,11 +11,13 @@ from seqrl.records import Record
 class Budget(Record):
     steps: PositiveInt | None = None
     seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    env_steps: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.steps and self.seconds:
-            raise SeqrlError("Both steps and seconds are given. Choose one budget.")
+        given = [name for name in Budget.model_fields if getattr(self, name)]
+        if len(given) > 1:
+            raise SeqrlError(f"Both {given[0]} and {given[1]} are given. Choose one budget.")
         return self
 
     def spent(self, steps: float, seconds: float, setup: float = 0.0) -> float:

@@ -11,6 +11,8 @@ from seqrl.errors import SeqrlError
 from seqrl.files import write_atomically
 from seqrl.training.loop import Trainer
 
+EXTRA = "extra/"
+
 
 def save_checkpoint(trainer: Trainer, path: Path) -> None:
     tensors = _model_tensors(trainer) | {
@@ -18,6 +20,7 @@ def save_checkpoint(trainer: Trainer, path: Path) -> None:
         "seconds": torch.tensor([trainer.setup, trainer.seconds], dtype=torch.float64),
         "random/cpu": torch.get_rng_state(),
     }
+    tensors |= {EXTRA + name: tensor for name, tensor in trainer.extras.items()}
     if trainer.device.type == "cuda":
         tensors["random/cuda"] = torch.cuda.get_rng_state(trainer.device)
     for prefix, optimizer in _optimizers(trainer).items():
@@ -42,6 +45,8 @@ def load_checkpoint(trainer: Trainer, path: Path) -> None:
             groups = optimizer.param_groups
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
             optimizer.param_groups = groups
+        extras = [name for name in tensors if name.startswith(EXTRA)]
+        trainer.extras = {name.removeprefix(EXTRA): tensors[name].clone() for name in extras}
         trainer.steps = int(tensors["steps"])
         trainer.setup, trainer.seconds = tensors["seconds"].tolist()
         torch.set_rng_state(tensors["random/cpu"].clone())

@@ -26,6 +26,7 @@ class Trainer:
         self.dtype = torch.float32 if float32 else fast_dtype(device)
         self.steps = 0
         self.seconds = self.setup = 0.0  # in all, and before the first update
+        self.extras: dict[str, Tensor] = {}  # whatever else a checkpoint must bring back
         self._rates = [
             (phase.schedule, group, float(group["lr"]))
             for phase in self.phases
@@ -46,7 +47,7 @@ class Trainer:
             self.seconds = time.perf_counter() - began
             spent = budget.spent(self.steps, self.seconds, self.setup)
             if self.steps % REPORT_EVERY == 0 or self.seconds > reported_at + 1 or spent >= 1:
-                report(min(spent, 1), self._metrics(self.steps - reported))
+                report(min(spent, 1), self.metrics(self.steps - reported))
                 reported_at, reported = self.seconds, self.steps
 
     def update(self, spent: float) -> None:
@@ -79,7 +80,7 @@ class Trainer:
                         self._sums[name] = torch.zeros((), device=self.device)
                     self._sums[name] += value
 
-    def _metrics(self, count: int) -> Metrics:
+    def metrics(self, count: int) -> Metrics:
         """Means over the last `count` updates. Nothing is reported or saved past a divergence."""
         means = {name: float(total) / count for name, total in self._sums.items()}
         for total in self._sums.values():

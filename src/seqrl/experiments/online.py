@@ -1,0 +1,84 @@
+"""Starting to learn in an environment: from nothing, or from a trained policy."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.task import Task
+from seqrl.errors import SeqrlError
+from seqrl.evaluation.collecting import RANDOM_STEP_CAP, collect
+from seqrl.evaluation.environments import Environment
+from seqrl.experiments.job import Job, described
+from seqrl.experiments.rounds import SEEDS, Rounds
+from seqrl.methods.contract import Method
+from seqrl.methods.settings import ENTROPY_FLOOR, ReturnConditioned
+from seqrl.policy.policy import Policy
+
+ENV_STEPS = 100_000  # the default budget
+RANDOM_EPISODES = 50
+FINE_RATE = 1e-3  # a policy that is trained faster than this is too unsteady to explore with
+
+
+def train_online(method: Method, environment: Environment, job: Job) -> Policy:
+    """The first episodes are random, and count against the budget."""
+    began, method, job = time.perf_counter(), _exploring(method), _with_budget(job)
+    method = method.replace(critic=method.critic is not False)
+    horizon = environment.horizon or RANDOM_STEP_CAP
+    allowed = max(1, (job.env_steps or ENV_STEPS) // 2)
+    episodes = max(1, min(RANDOM_EPISODES, allowed // horizon))
+    seed = int(np.random.default_rng(job.seed).integers(*SEEDS))
+    data = collect(environment.make, episodes=episodes, seed=seed, max_steps=min(horizon, allowed))
+    data = data.replace(horizon=horizon)
+    method = method.fitted_to(data)
+    task = method.task_of(data).replace(longest_episode=horizon)
+    return Rounds(method, task, environment, job, began).run(data, data.steps, None, {"data": None})
+
+
+def finetune_online(
+    policy: Policy,
+    environment: Environment,
+    data: Dataset | None,
+    changes: dict[str, Any],
+    job: Job,
+) -> Policy:
+    began, method = time.perf_counter(), _exploring(policy.method)
+    if job.out and policy.folder and job.out.resolve() == policy.folder.resolve():
+        raise SeqrlError(f"{job.out} is the policy to start from. Name a new folder for the run.")
+    if method.anneal:  # our recipe, and not a paper's
+        method = method.replace(learning_rate=min(method.learning_rate, FINE_RATE), critic=True)
+    # A fixed target would hold the policy at what it could do before.
+    method = _exploring(method.replace(**{"target_return": None} | changes))
+    task = policy.task.replace(target_return=method.target_return)
+    if data is not None:
+        _check_data(data, task)
+    parent = {"sha256": policy.config.weights_sha256, **policy.config.provenance}
+    origin = {"data": described(data) if data else parent.get("data"), "parent": parent}
+    return Rounds(method, task, environment, _with_budget(job), began).run(data, 0, policy, origin)
+
+
+def _exploring(method: Method) -> ReturnConditioned:
+    if not isinstance(method, ReturnConditioned):
+        raise SeqrlError(
+            f"{method.name} cannot learn online. That takes a return-conditioned method: slimdt, "
+            "dt, udrl, multi-game-dt or online-dt."
+        )
+    floor = method.entropy_floor
+    return method.replace(entropy_floor=ENTROPY_FLOOR if floor is None else floor)
+
+
+def _with_budget(job: Job) -> Job:
+    return job if job.steps or job.seconds or job.env_steps else job.replace(env_steps=ENV_STEPS)
+
+
+def _check_data(data: Dataset, task: Task) -> None:
+    def layout(x: Dataset | Task) -> list[Any]:
+        leaves = (*x.observation_space.leaves, *x.action_space.leaves)
+        return [(a.path, a.shape, a.names, a.labels, a.categorical) for a in leaves]
+
+    if data.rewards is None or layout(data) != layout(task):
+        raise SeqrlError(
+            f"The data ({data.observation_space} -> {data.action_space}) must have rewards, and "
+            f"the policy's columns ({task.observation_space} -> {task.action_space})."
+        )

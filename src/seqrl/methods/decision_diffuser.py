@@ -1,0 +1,174 @@
+"""The Decision Diffuser (Ajay et al., 2023): plans of states, with classifier-free guidance."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from seqrl.data.columns import Columns, with_skills
+from seqrl.data.dataset import Dataset
+from seqrl.data.task import Task
+from seqrl.methods.conditions import Condition
+from seqrl.methods.contract import Model, Tensors
+from seqrl.methods.denoising import Denoising, DenoisingModel, each, row_at
+from seqrl.methods.return_settings import ReturnSettings
+from seqrl.nn.diffusion import Level
+from seqrl.nn.heads import ActionHead
+from seqrl.nn.mlp import Mlp
+from seqrl.records import NonNegative, Share
+
+EMBEDDING = 32
+INVERSE_FEATURES = 64
+
+
+class DecisionDiffuser(Denoising, ReturnSettings):
+    """Plans states for a return and any skills, then finds the action that leads to the next."""
+
+    name = "decision-diffuser"
+    acting_fields: ClassVar[tuple[str, ...]] = (*Denoising.acting_fields, "skill_guidance")
+
+    skills: Columns | None = None
+    """Columns that label each step with skills or constraints: flags, or categories. They leave
+    the observation. With skills, the data needs no rewards."""
+    guidance: NonNegative = 1.1
+    """The weight of the return. 1 samples as the data did with that return, and 0 ignores it."""
+    skill_guidance: NonNegative = 2.0
+    """The weight of each skill that is asked for or against."""
+    condition_dropout: Share = 0.25
+    """The share of plans that are trained with no condition."""
+    inverse_reads_plans: bool = True
+    """Train the inverse dynamics on the denoiser's own next states and on the condition, instead
+    of on logged states. It then copes with a plan's errors, and with actions that move nothing."""
+
+    @classmethod
+    def paper(cls, task: str | None = None) -> Self:
+        plan = {"plan_rows": 100, "scaling": "rank", "predicts": "noise", "sampling_steps": 100}
+        network = {"denoiser": "unet", "width": 128, "multipliers": (1, 4, 8), "average": 0.995}
+        training = {"batch_size": 64, "learning_rate": 2e-4, "updates": 2_000_000, "discount": 0.99}
+        return cls(
+            **fields,
+            guidance=1.2,
+            skill_guidance=1.2,
+            sampler="ddpm",
+            temperature=0.5**0.5,
+            inverse_reads_plans=False,
+        )
+
+    def reading(self, data: Dataset) -> Dataset:
+        return data if self.skills is None else with_skills(data, self.skills)
+
+    def build(self, task: Task) -> Model:
+        return GuidedStates(self, task)
+
+
+class GuidedStates(DenoisingModel):
+    """Conditions are the return, if there are rewards, and then each skill.
+
+    Training shows one at a time, and sampling combines them: ε∅ + w Σ ±(ε_i − ε∅).
+    """
+
+    settings: DecisionDiffuser
+
+    def __init__(self, settings: DecisionDiffuser, task: Task) -> None:
+        super().__init__(settings, task)
+        size, chosen = self.state_size, task.action_space
+        known, weights = (
+            np.zeros((settings.plan_rows, size), bool),
+            np.ones((settings.plan_rows, size)),
+        )
+        known[0] = True
+        if settings.scaling == "relative":
+            weights[1] = 10  # the row that decides the action
+        self.shape_plans(size, known, weights)
+        self.condition = settings.build_condition(task, size) if task.has_rewards else Condition()
+        self.kinds = self.condition.size + len(task.skills)
+        self.embed_return = Mlp(1, EMBEDDING, EMBEDDING, layers=1) if self.condition.size else None
+        self.skills = (
+            nn.Parameter(torch.randn(len(task.skills), EMBEDDING)) if task.skills else None
+        )
+        self.denoiser = settings.build_network(size, EMBEDDING)
+        self.inverse = Mlp(2 * size + EMBEDDING, INVERSE_FEATURES, width=128)
+        for network in filter(None, (self.embed_return, self.inverse)):
+            network.output.reset_parameters()
+        self.head = ActionHead(
+            INVERSE_FEATURES, "tanh", chosen.categories, chosen.low, *task.action_bounds()
+        )
+
+    def prepare(self, data: Dataset) -> None:
+        super().prepare(data)
+        labels, weights = self.condition.fit(data, lambda x: self.states_at(self.sampler.tensor(x)))
+        self.sampler.label(np.column_stack([labels, *data.skills.values()]).astype("f4"), weights)
+
+    def embeddings(self, returns: Tensor) -> Tensor:
+        """[B, kinds, EMBEDDING] Of every condition. No condition at all is an embedding of zero."""
+        parts = [self.embed_return(returns)[:, None]] if self.embed_return else []
+        if self.skills is not None:
+            parts.append(self.skills.expand(returns.shape[0], -1, -1))
+        return torch.cat(parts, dim=1)
+
+    def loss(self, batch: Tensor) -> tuple[Tensor, Tensors]:
+        labels, size = self.sampler.take(self.sampler.labels, batch), self.condition.size
+        returns = self.condition(labels[:, None, :size])[:, 0]
+        # One of the conditions that hold, or none.
+        holds = torch.cat([torch.ones_like(returns), labels[:, size:]], dim=1)
+        shown = F.one_hot((holds * torch.rand_like(holds)).argmax(1), self.kinds) * holds
+        shown = shown * (torch.rand_like(holds[:, :1]) >= self.settings.condition_dropout)
+        embedding = (self.embeddings(returns) * shown[..., None]).sum(1)
+
+        clean = self.scaled_states(self.rows_from(batch))
+        noisy, level, wanted = self.corrupt(clean)
+        predicted = self.denoiser(
+            noisy, torch.cat([self.level_features(level, noisy), embedding], 1)
+        )
+        planned = clean[:, 1]
+        if self.settings.inverse_reads_plans:
+            planned = self.cleaned(noisy, level, predicted.detach())[:, 1].clamp(-10, 10)
+        pair = torch.stack([clean[:, 0], planned], dim=1)
+        prediction = self.head(self.between(pair, embedding), self.sampler.legal_at(batch))
+        inverse = self.head.loss(
+            prediction, self.head.encode(self.sampler.actions_at(batch))
+        ).mean()
+        return self.error(predicted, wanted) + inverse, {"inverse_loss": inverse}
+
+    def between(self, pair: Tensor, embedding: Tensor) -> Tensor:
+        """What the head reads, from two scaled states [B, 2, S] in a row."""
+        told = embedding.detach() * self.settings.inverse_reads_plans
+        return self.inverse(torch.cat([pair.flatten(1), told], dim=1))
+
+    def inputs(self, batch: int) -> Tensors:
+        skills = {"skills": torch.zeros(batch, len(self.task.skills))} if self.task.skills else {}
+        return super().inputs(batch) | self.condition.inputs(batch) | skills
+
+    def initial_state(self, batch: int) -> Tensors:
+        return super().initial_state(batch) | self.condition.initial_state(batch)
+
+    def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
+        now, rows = self.encode(inputs["observation"]), len(self.offsets)
+        returns, remembered = self.condition.step(state, inputs, now)
+        skills = self.settings.skill_guidance * inputs.get("skills", returns[:, :0])
+        weights = torch.cat([torch.full_like(returns, self.settings.guidance), skills], dim=1)
+        weights = torch.cat([1 - weights.sum(1, keepdim=True), weights], dim=1)  # [B, 1 + kinds]
+        embeddings = F.pad(self.embeddings(returns), (0, 0, 1, 0))
+
+        def predict(plans: Tensor, level: Level) -> Tensor:
+            given = [
+                each(self.level_features(level, plans), 1 + self.kinds),
+                embeddings.flatten(0, 1),
+            ]
+            outputs = self.denoiser(each(plans, 1 + self.kinds), torch.cat(given, dim=1))
+            return (outputs.unflatten(0, (-1, 1 + self.kinds)) * weights[..., None, None]).sum(1)
+
+        known = self.rescaled(now[:, None].expand(-1, rows, -1))
+        plans, age, new = self.follow(
+            state, now, lambda: self.generate(state, inputs, known, predict)
+        )
+        ahead = torch.cat(
+            [now[:, None], row_at(plans, age + 1)[:, None].expand(-1, rows - 1, -1)], 1
+        )
+        # The inverse dynamics has seen one condition at a time, so it gets the first one wanted.
+        wanted = F.pad((weights[:, 1:] > 0).float(), (1, 0), value=0.5)
+        first = row_at(embeddings, wanted.argmax(1, keepdim=True))
+        hidden = self.between(self.rescaled(ahead)[:, :2], first)
+        return self.head.act(self.head(hidden, inputs.get("legal"))), new | remembered

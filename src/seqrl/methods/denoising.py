@@ -1,0 +1,291 @@
+"""The settings and the model that Diffuser and the Decision Diffuser share.
+
+A plan is [H, S + ·]: for each row a state and whatever the method adds. Row 0 is the present.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.task import Task
+from seqrl.errors import SeqrlError
+from seqrl.methods.contract import Phase, Tensors
+from seqrl.methods.planning import MOST_NUMBERS, Planner, PlanningModel, own_weights
+from seqrl.nn import diffusion
+from seqrl.nn.denoisers import GROUPS, FlatNetwork, LevelEmbedding, TemporalUnet
+from seqrl.nn.diffusion import Level, Sampler, Schedule
+from seqrl.nn.encoders import constant
+from seqrl.nn.mlp import hidden_matrices
+from seqrl.nn.plan_scaling import SCALINGS
+from seqrl.records import NonNegative, Positive, Share
+
+LEVEL_FEATURES = 32
+MOST_EXPORTED_STEPS = 20  # each step is another copy of the network's operations
+Multipliers = Annotated[
+    tuple[PositiveInt, ...],
+    Field(min_length=2),
+    BeforeValidator(lambda x: x.split(",") if isinstance(x, str) else x),
+]
+
+
+class Denoising(Planner):
+    acting_fields: ClassVar[tuple[str, ...]] = (
+        *("sampler", "sampling_steps", "temperature", "warm_start", "replan_every", "guidance"),
+    )
+
+    plan_rows: Annotated[int, Field(ge=2)] = 9
+    """States in a plan, the present one included."""
+    plan_span: PositiveInt | None = None
+    """Steps from its first row to its last. If more than the rows, a plan is fine at first and
+    gets coarser. By default each row is one step."""
+    denoiser: Literal["mlp", "unet"] = "mlp"
+    """One residual network over the flattened plan, or the temporal U-Net."""
+    width: PositiveInt = 256
+    """Of the network, or of the U-Net's first level."""
+    layers: PositiveInt = 3
+    """For mlp: its hidden layers."""
+    multipliers: Multipliers = (1, 2, 4)
+    """For unet: the width of each level, as a multiple of the first."""
+    scaling: Literal["relative", "standard", "rank"] = "relative"
+    """States as changes from the present, standardised, or as ranks from -1 to 1."""
+    predicts: Literal["clean", "noise"] = "clean"
+    """What the denoiser is trained to give."""
+    schedule: Schedule = "cosine"
+    """Of the noise levels."""
+    noise_levels: PositiveInt = 100
+    """In training."""
+    average: Share = 0.0
+    """Act with a moving average of the weights that keeps this share at each update."""
+    batch_size: PositiveInt | None = 256
+    """Plans in an update."""
+    learning_rate: Positive = 3e-3
+    """At its peak."""
+    sampler: Sampler = "ddim"
+    """How to go from one noise level to the next."""
+    sampling_steps: PositiveInt = 5
+    """Passes of the denoiser for one plan."""
+    temperature: NonNegative = 0.25
+    """A factor on all noise in sampling. Below 1, plans keep to what is likeliest."""
+    warm_start: Share = 0.0
+    """Start from the last plan, noised to this share of the levels. 0 starts from noise alone."""
+    replan_every: PositiveInt = 1
+    """Steps for which a plan is followed."""
+
+    @model_validator(mode="after")
+    def _check_plan(self) -> Self:
+        rows, halvings = self.plan_rows, len(self.multipliers) - 1
+        if self.denoiser == "unet" and (rows % 2**halvings or self.width % GROUPS):
+            raise SeqrlError(
+                f"This U-Net needs plan_rows ({rows}) to be a multiple of {2**halvings}, and width "
+                f"({self.width}) of {GROUPS}."
+            )
+        if self.plan_span is not None and self.plan_span < rows - 1:
+            raise SeqrlError(f"plan_span must be at least {rows - 1}, for {rows} rows.")
+        if self.sampling_steps > (levels := self.warm_level or self.noise_levels):
+            raise SeqrlError(f"sampling_steps cannot exceed the {levels} levels that it descends.")
+        if self.replan_every >= rows or self.offsets()[self.replan_every] != self.replan_every:
+            raise SeqrlError(
+                f"replan_every is {self.replan_every}, but a plan has a row for the steps "
+                f"{self.offsets().tolist()} only. Replan more often, or raise plan_rows."
+            )
+        return self
+
+    @property
+    def warm_level(self) -> int:
+        return int(np.ceil(self.warm_start * self.noise_levels))
+
+    def offsets(self) -> np.ndarray:
+        """[H] The step of each row. The first two are always 0 and 1."""
+        rows = np.arange(self.plan_rows)
+        extra = (self.plan_span or rows[-1]) - rows[-1]
+        return rows + (extra * ((rows - 1).clip(min=0) / max(1, rows[-1] - 1)) ** 2.5).astype(int)
+
+    def build_network(
+        self, size: int, given: int, scalar: bool = False
+    ) -> FlatNetwork | TemporalUnet:
+        shape, given = (self.plan_rows, size), LEVEL_FEATURES + given
+        if self.plan_rows * size > MOST_NUMBERS:
+            raise SeqrlError(
+                f"A plan would hold {self.plan_rows * size:,} numbers, and the limit is "
+                f"{MOST_NUMBERS:,}. Lower plan_rows, or use slimdt."
+            )
+        if self.denoiser == "unet":
+            return TemporalUnet(shape, given, [self.width * x for x in self.multipliers], scalar)
+        width, layers = (self.width // 2 or 1, 2) if scalar else (self.width, self.layers)
+        return FlatNetwork(shape, given, width, layers, scalar)
+
+
+class DenoisingModel(PlanningModel):
+    def __init__(self, settings: Denoising, task: Task, candidates: int = 1) -> None:
+        super().__init__(task)
+        self.settings, self.candidates, self.state_size = settings, candidates, self.encode.size
+        self.offsets = constant(offsets := settings.offsets(), torch.long)
+        # Which row of the last plan each row of the next one starts from.
+        followers = np.searchsorted(offsets, offsets + settings.replan_every, side="right") - 1
+        self.followers = constant(followers, torch.long)
+        self.scaling = SCALINGS[settings.scaling](settings.plan_rows, self.state_size)
+        self.signals = constant(diffusion.signals(settings.schedule, settings.noise_levels))
+        self.embed_level = LevelEmbedding(settings.noise_levels, LEVEL_FEATURES)
+        self.exports = settings.denoiser == "mlp" and not self.cannot_export
+
+    def shape_plans(self, size: int, known: np.ndarray, weights: np.ndarray) -> None:
+        """Plans are [H, size]. `known` marks what is inpainted, and `weights` are the loss's."""
+        self.size, self.known = size, constant(known, torch.bool)
+        self.loss_weights = constant(weights * ~known / weights.size)
+
+    @property
+    def cannot_export(self) -> str | None:
+        settings = self.settings
+        if settings.replan_every > 1:
+            return "it skips planning on some steps, which takes a branch; set replan_every to 1"
+        if settings.sampling_steps > MOST_EXPORTED_STEPS:
+            return f"each pass is written out; set sampling_steps to {MOST_EXPORTED_STEPS} or fewer"
+        return (
+            "rank scaling takes a sorted search, which ONNX lacks"
+            if settings.scaling == "rank"
+            else None
+        )
+
+    def prepare(self, data: Dataset) -> None:
+        super().prepare(data)
+        rows = self.sampler.tensor(data.some_rows()[:: max(1, len(self.offsets) // 8)])
+        self.scaling.fit(self.states_at(self.rows_from(rows)))
+        self.averages = nn.Module()
+        for i, weight in enumerate(own_weights(self) if self.settings.average else []):
+            self.averages.register_buffer(str(i), weight.detach().clone(), persistent=False)
+
+    def rows_from(self, first: Tensor) -> Tensor:
+        """[B, H] A plan that outlasts its episode stays at the last state."""
+        return self.sampler.ahead(first[:, None], self.offsets.to(first))
+
+    def scaled_states(self, rows: Tensor) -> Tensor:
+        """[B, H, S] Input noise moves a plan as a whole, so that its steps stay exact."""
+        states = self.states_at(rows)
+        states = states + self.jitter(states[:, :1], self.settings.chosen("input_noise"))
+        return self.scaling(states, states[:, :1])
+
+    def corrupt(self, clean: Tensor) -> tuple[Tensor, Level, Tensor]:
+        """Noisy plans at random levels, those levels, and what the denoiser should give."""
+        index = 1 + torch.randint(self.settings.noise_levels, (len(clean),), device=clean.device)
+        level, noise = Level.at(self.signals, index), torch.randn_like(clean)
+        noisy = torch.where(self.known, clean, level.noised(clean, noise))
+        return noisy, level, clean if self.settings.predicts == "clean" else noise
+
+    def error(self, predicted: Tensor, wanted: Tensor) -> Tensor:
+        return ((predicted - wanted).square() * self.loss_weights).sum((1, 2)).mean()
+
+    def phases(self) -> list[Phase]:
+        weights = own_weights(self)
+        hidden = [x for x in hidden_matrices(self) if any(x is weight for weight in weights)]
+        phase = self.settings.phase(self.loss, weights, hidden)
+        if averages := list(self.averages.buffers()):
+            rate = 1 - self.settings.average
+            return [
+                replace(phase, after_step=lambda: torch._foreach_lerp_(averages, weights, rate))
+            ]
+        return [phase]
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        for average, weight in zip(self.averages.buffers(), own_weights(self), strict=False):
+            weight.copy_(average)
+
+    @abstractmethod
+    def loss(self, batch: Tensor) -> tuple[Tensor, Tensors]: ...
+
+    def sample(self) -> Tensor:
+        """The first row of each plan."""
+        return self.sampler.draw_rows(self.settings.chosen("batch_size"))
+
+    def inputs(self, batch: int) -> Tensors:
+        draws = self.settings.sampling_steps if self.settings.sampler == "ddpm" else 1
+        count = draws * self.candidates * len(self.offsets) * self.size
+        return super().inputs(batch) | {"noise": torch.zeros(batch, count)}
+
+    def initial_state(self, batch: int) -> Tensors:
+        state = self.plan_state(batch, len(self.offsets), with_actions=self.size > self.state_size)
+        if self.settings.warm_start or self.settings.replan_every > 1:
+            state["plan"] = torch.zeros(batch, len(self.offsets), self.size)
+        return state | {"step": torch.zeros(batch, 1)}
+
+    def generate(
+        self,
+        state: Tensors,
+        inputs: Tensors,
+        known: Tensor,
+        predict: Callable[[Tensor, Level], Tensor],
+        guide: Callable[[Tensor, Level, Level, int], Tensor] = lambda x, *_: x,
+    ) -> Tensor:
+        """Scaled plans [B × candidates, H, ·] that hold what is `known` [B, H, ·]."""
+        settings, copies = self.settings, self.candidates
+        noises = settings.temperature * inputs["noise"].unflatten(1, (-1, copies, *known.shape[1:]))
+        x, *noises = noises.transpose(0, 1).flatten(1, 2)
+        first = self.signals.new_full((1,), settings.noise_levels)
+        if settings.warm_start:
+            warm = each(state["step"] > 0, copies)
+            first = torch.where(warm[:, 0], settings.warm_level, first)
+            last = each(self.rescaled(state["plan"][:, self.followers]), copies)
+            x = torch.where(
+                warm[..., None], Level.at(self.signals, first.long()).noised(last, x), x
+            )
+        steps, known = settings.sampling_steps, each(known, copies)
+        levels = [Level.at(self.signals, index) for index in diffusion.spaced(first, steps)]
+
+        def adjust(x: Tensor, step: int) -> Tensor:
+            return guide(
+                torch.where(self.known, known, x), levels[step], levels[step + 1], steps - step
+            )
+
+        def denoise(x: Tensor, level: Level) -> Tensor:
+            return self.cleaned(x, level, predict(x, level))
+
+        plans = diffusion.sample(x, levels, denoise, settings.sampler, noises, adjust)
+        return torch.where(self.known, known, plans)
+
+    def cleaned(self, noisy: Tensor, level: Level, predicted: Tensor) -> Tensor:
+        """x₀, from whatever the denoiser predicts."""
+        clean = predicted if self.settings.predicts == "clean" else level.clean_of(noisy, predicted)
+        return clean.clamp(-1, 1) if self.settings.scaling == "rank" else clean
+
+    def level_features(self, level: Level, plans: Tensor) -> Tensor:
+        return self.embed_level(level.k).expand(plans.shape[0], -1)
+
+    def rescaled(self, plans: Tensor) -> Tensor:
+        """Plans whose states are standardised, with those states scaled for diffusion."""
+        states = plans[..., : self.state_size]
+        return torch.cat([self.scaling(states, states[:, :1]), plans[..., self.state_size :]], -1)
+
+    def follow(
+        self, state: Tensors, now: Tensor, make_plans: Callable[[], Tensor]
+    ) -> tuple[Tensor, Tensor, Tensors]:
+        """The plan to act on [B, H, ·] with standardised states, its age [B, 1], and the state."""
+        age = state["step"] % self.settings.replan_every
+        if self.settings.replan_every > 1 and not (age == 0).any():
+            plans = state["plan"]
+        else:
+            plans = make_plans()
+            states = self.scaling.restore(plans[..., : self.state_size], now[:, None])
+            plans = torch.cat([states, plans[..., self.state_size :]], dim=-1)
+            if self.settings.replan_every > 1:
+                plans = torch.where((age == 0)[..., None], plans, state["plan"])
+        new = {"step": state["step"] + 1, "plan_steps": self.offsets - age}
+        new["plan_observations"] = self.encode.decode_joined(plans[..., : self.state_size])
+        return plans, age.long(), new | ({"plan": plans} if "plan" in state else {})
+
+
+def each(x: Tensor, copies: int) -> Tensor:
+    """[B × copies, ...] Each of the batch, that many times in a row."""
+    return x if copies == 1 else x[:, None].expand(-1, copies, *x.shape[1:]).flatten(0, 1)
+
+
+def row_at(plans: Tensor, index: Tensor) -> Tensor:
+    """[B, ...] Of `plans` [B, H, ...], the row that `index` [B, 1] gives for each."""
+    index = index.view(-1, *[1] * (plans.dim() - 1)).expand(-1, 1, *plans.shape[2:])
+    return plans.gather(1, index)[:, 0]

@@ -1,0 +1,178 @@
+"""The Generalized Decision Transformer (Furuta et al., 2022): any statistic of the future."""
+
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from seqrl.data.columns import Columns, find_columns, values_of
+from seqrl.data.dataset import Dataset
+from seqrl.data.returns import Outlook, running_total
+from seqrl.data.spaces import Leaf, Space
+from seqrl.data.task import Task
+from seqrl.data.windows import Windows, WindowSampler
+from seqrl.errors import SeqrlError
+from seqrl.methods.conditions import Condition, Features
+from seqrl.methods.contract import Tensors
+from seqrl.methods.injected import Injected
+from seqrl.methods.settings import PAPER
+from seqrl.nn.encoders import VectorEncoder
+from seqrl.nn.mlp import Mlp
+
+GLIMPSES = 16  # states that stand for an episode in training
+KEPT = 256  # states of the best episode that a policy keeps, as its default demonstration
+
+
+class GDT(Injected):
+    """Matches the histogram of a feature, or imitates one demonstration."""
+
+    name = "gdt"
+
+    summary: Literal["histogram", "learned"] | None = None
+    """What the policy is told of the episode. By default a histogram, if there is a feature."""
+    feature: Columns | None = None
+    """For a histogram: reward (the default), or one column of the observation."""
+    bins: Annotated[int, Field(ge=2, le=1000)] = 30
+    """Equal parts of the feature's range."""
+    summary_size: PositiveInt = 16
+    """Numbers in a learned summary."""
+
+    @classmethod
+    def paper(cls, task: str | None = None) -> Self:
+        """The Categorical DT."""
+        return cls.merged(PAPER, {"batch_size": 64, "norm_eps": 1e-5}, injector="token")
+
+    def fitted_to(self, data: Dataset) -> Self:
+        featureless = self.feature is None and data.rewards is None
+        summary = self.summary or ("learned" if featureless else "histogram")
+        if summary == "learned" and self.feature is not None:
+            raise SeqrlError("A learned summary reads whole observations. Leave out feature.")
+        if summary == "learned" and not data.observation_space.size:
+            raise SeqrlError("A learned summary cannot read images. Use a histogram of the reward.")
+        return super().fitted_to(data).replace(summary=summary)
+
+    def task_of(self, data: Dataset) -> Task:
+        leaf = Leaf.of("box", (self.summary_size,), "float32", -np.inf, np.inf)
+        if self.summary == "histogram":
+            edges = self.edges(data)
+            names = [f"{low:.6g} to {high:.6g}" for low, high in pairwise(edges)]
+            leaf = Leaf.of("box", (self.bins,), "float32", 0, np.inf, names=names)
+        return Task.of(data).replace(goal_space=Space(leaves=(leaf,)))
+
+    def values(self, data: Dataset) -> np.ndarray:
+        """[N] The feature."""
+        if self.feature is None or self.feature.strip().casefold() == "reward":
+            if data.rewards is None:
+                raise SeqrlError("The histogram is of the reward, and this data has none.")
+            return data.rewards
+        columns = find_columns(data.observation_space, self.feature, "feature")
+        if len(columns) > 1:
+            raise SeqrlError(f"feature '{self.feature}' is {len(columns)} columns. Name one.")
+        return values_of(data.observation_space, data.observations, columns)[:, 0]
+
+    def edges(self, data: Dataset) -> np.ndarray:
+        return np.histogram_bin_edges(self.values(data).astype(float), self.bins)
+
+    def build_condition(self, task: Task, feature_size: int) -> Condition:
+        return Histogram(self) if self.chosen("summary") == "histogram" else Learned(self, task)
+
+
+class Summary(Condition):
+    """A condition that arrives as a goal. With none, it is that of the data's best episode."""
+
+    def inputs(self, batch: int) -> Tensors:
+        return {"goal": torch.zeros(batch, self.size), "targeted": torch.zeros(batch, 1)}
+
+    def best_rows(self, data: Dataset) -> np.ndarray:
+        """Without rewards there is no best, and the longest episode stands in."""
+        merits = data.lengths.astype(float)
+        if data.returns is not None and data.continuing:
+            merits = np.where(data.lengths >= data.typical_length, data.returns / merits, -np.inf)
+        elif data.returns is not None:
+            outlook = Outlook(data, data.time_limit)
+            merits = np.where(outlook.reliable, outlook.returns, -np.inf)
+        return np.arange(data.starts[merits.argmax()], data.ends[merits.argmax()])
+
+
+class Histogram(Summary):
+    """z_t: the share of the steps from t to the episode's end that fall in each bin."""
+
+    def __init__(self, settings: GDT) -> None:
+        super().__init__()
+        self.settings, self.size = settings, settings.bins
+        self.edges = nn.Buffer(torch.zeros(self.size + 1, dtype=torch.float64))
+        self.default = nn.Buffer(torch.zeros(self.size))
+        self.centre, self.scale = nn.Buffer(torch.zeros(self.size)), nn.Buffer(torch.ones(1))
+
+    def fit(self, data: Dataset, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
+        self.edges.copy_(torch.from_numpy(self.settings.edges(data)))
+        shares = self.goals(data)
+        some = torch.from_numpy(shares[data.some_rows()])
+        spread = float(some.var(0, correction=0).sum().sqrt())
+        self.centre.copy_(some.mean(0))
+        self.scale.fill_(2 / spread if spread > 1e-6 else 0)
+        self.default.copy_(torch.from_numpy(shares[self.best_rows(data)[0]]))
+        return shares, None
+
+    def goals(self, demonstration: Dataset) -> np.ndarray:
+        data = demonstration
+        bins = np.digitize(self.settings.values(data), self.edges[1:-1].cpu().numpy())
+        ends, shares = np.repeat(data.ends, data.lengths), np.empty((data.steps, self.size), "f4")
+        for i in range(self.size):
+            totals = running_total(bins == i)
+            shares[:, i] = (totals[ends] - totals[:-1]) / (ends - np.arange(data.steps))
+        return shares
+
+    def forward(self, labels: Tensor) -> Tensor:
+        return (labels - self.centre) * self.scale
+
+    def step(self, state: Tensors, inputs: Tensors, features: Tensor) -> tuple[Tensor, Tensors]:
+        total = inputs["goal"].sum(1, keepdim=True)
+        given = (inputs["targeted"] > 0) & (total > 0)
+        return self(torch.where(given, inputs["goal"] / total.clamp(min=1e-30), self.default)), {}
+
+
+class Learned(Summary):
+    """The mean of a learned embedding over an episode's states, trained by the action loss alone.
+
+    It cannot tell the next state, so the policy has to learn the style and not a replay.
+    """
+
+    def __init__(self, settings: GDT, task: Task) -> None:
+        super().__init__()
+        self.size, space, seen = settings.summary_size, task.observation_space, task.observations
+        self.encode = VectorEncoder(space.categories, space.low, seen.mean, seen.std)
+        self.embed = Mlp(self.encode.size, self.size, width=64, layers=1)
+        self.embed.output.reset_parameters()
+        self.default = nn.Buffer(torch.zeros(KEPT, space.size))
+
+    def fit(self, data: Dataset, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
+        rows = self.best_rows(data)
+        rows = rows[np.arange(KEPT) * len(rows) // KEPT]
+        self.default.copy_(torch.from_numpy(data.packed_observations(rows)))
+        return super().fit(data, features)
+
+    def relabel(self, windows: Windows, sampler: WindowSampler) -> Windows:
+        episodes = sampler.episodes_of(windows.rows[:, -1])[:, None]
+        starts, lengths = sampler.starts[episodes], (sampler.ends - sampler.starts)[episodes]
+        # One state from each equal part of the episode.
+        shifts = torch.rand(starts.shape, dtype=torch.float64, device=sampler.home)
+        places = torch.arange(GLIMPSES, device=sampler.home) + shifts
+        glimpses = sampler.observations(starts + (places / GLIMPSES * lengths).long())
+        return windows._replace(labels=glimpses[:, None].expand(-1, sampler.context, -1, -1))
+
+    def forward(self, labels: Tensor) -> Tensor:
+        return self._summary(labels[:, -1:]).expand(-1, labels.shape[1], -1)
+
+    def goals(self, demonstration: Dataset) -> np.ndarray:
+        observations = demonstration.packed_observations(demonstration.some_rows())
+        return self._summary(torch.from_numpy(observations).float())[None].numpy()
+
+    def step(self, state: Tensors, inputs: Tensors, features: Tensor) -> tuple[Tensor, Tensors]:
+        return torch.where(inputs["targeted"] > 0, inputs["goal"], self._summary(self.default)), {}
+
+    def _summary(self, observations: Tensor) -> Tensor:
+        return self.embed(self.encode(observations)).mean(-2)

@@ -1,0 +1,88 @@
+"""Goal-conditioned imitation in hindsight (Ghosh et al., 2021; Emmons et al., 2022)."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from seqrl.data.columns import Columns, space_of
+from seqrl.data.dataset import Dataset
+from seqrl.data.goals import goal_columns, later_rows, reached, without_desired_goal
+from seqrl.data.task import Task
+from seqrl.data.windows import Windows, WindowSampler
+from seqrl.methods.conditions import Condition, Features
+from seqrl.methods.contract import Tensors
+from seqrl.methods.injected import Injected, Injector, Placement
+from seqrl.methods.training_settings import PLAIN
+from seqrl.nn.encoders import VectorEncoder
+
+
+class Goal(Injected):
+    """Learns to reach any state that the data reached. It needs no rewards."""
+
+    name = "goal"
+
+    goal: Columns | None = None
+    """Column names, a key or positions. By default achieved_goal, else the whole observation."""
+    future: Literal["near", "uniform"] = "near"
+    """How a later step is drawn as the goal. near makes a distance d as likely as 1 / d."""
+    final_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    """The share of goals that are an episode's last state."""
+    injector: Injector = "concat"
+    """How the goal enters the model."""
+    placement: Placement = "before"
+    """Where the injector sits. Finding a way takes all of the backbone's layers."""
+    context: PositiveInt | None = 1
+    """Steps in a window. With more, a policy tends to go on as it was going, whatever the goal."""
+    timestep_embedding: bool | None = False
+    """Show the model how far into the episode it is."""
+
+    @classmethod
+    def paper(cls, task: str | None = None) -> Self:
+        """RvS-G: a wide network on the state joined with a uniformly drawn future one."""
+        network = {"width": 1024, "layers": 1, "expansion": 1, "head": "gaussian", "projection": 0}
+        training = {"batch_size": 16_384, "learning_rate": 1e-3, "updates": 20_000}
+        return cls.merged(PLAIN, network, training, future="uniform", final_share=0)
+
+    def reading(self, data: Dataset) -> Dataset:
+        return without_desired_goal(data)
+
+    def task_of(self, data: Dataset) -> Task:
+        columns = goal_columns(data.observation_space, self.goal)
+        return Task.of(data).replace(goal_space=space_of(data.observation_space, columns))
+
+    def build_condition(self, task: Task, feature_size: int) -> Condition:
+        return ReachedGoal(self, task)
+
+
+class ReachedGoal(Condition):
+    """The goal, and the way from here to it."""
+
+    def __init__(self, settings: Goal, task: Task) -> None:
+        super().__init__()
+        self.settings, space = settings, task.observation_space
+        self.columns = goal_columns(space, settings.goal)
+        about = (space.categories, space.low, task.observations.mean, task.observations.std)
+        self.encode = VectorEncoder(*([x[i] for i in self.columns] for x in about))
+        self.size, self.reach = 2 * self.encode.size, task.longest_episode
+
+    def fit(self, data: Dataset, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
+        return reached(data, self.columns), None
+
+    def relabel(self, windows: Windows, sampler: WindowSampler) -> Windows:
+        near, final_share = self.settings.future == "near", self.settings.final_share
+        rows = later_rows(sampler, windows.rows[:, -1], self.reach, near, final_share)
+        goals = sampler.take(sampler.labels, rows)[:, None].expand_as(windows.labels)
+        return windows._replace(labels=self._label(goals, windows.observations))
+
+    def inputs(self, batch: int) -> Tensors:
+        return {"goal": torch.zeros(batch, len(self.columns))}
+
+    def step(self, state: Tensors, inputs: Tensors, features: Tensor) -> tuple[Tensor, Tensors]:
+        return self._label(inputs["goal"], inputs["observation"]), {}
+
+    def _label(self, goals: Tensor, observations: Tensor) -> Tensor:
+        goals, achieved = self.encode(goals), self.encode(observations[..., self.columns])
+        return torch.cat([goals, goals - achieved], dim=-1)

@@ -1,0 +1,135 @@
+"""What the three planners share: their view of the data, and how a plan is valued."""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.returns import Outlook, favoured, returns_to_go
+from seqrl.data.task import Task
+from seqrl.data.windows import WindowSampler
+from seqrl.errors import SeqrlError
+from seqrl.methods.contract import Model, Phase, Tensors
+from seqrl.methods.training_settings import Trained
+from seqrl.methods.values import Values
+from seqrl.nn.encoders import VectorEncoder
+from seqrl.records import NonNegative
+
+LARGEST_ADVANTAGE = 10.0  # in their root mean square
+MOST_NUMBERS = 20_000  # in one plan
+
+
+class Planner(Trained):
+    def fitted_to(self, data: Dataset) -> Self:
+        if data.observation_space.images:
+            raise SeqrlError(
+                f"{self.name} plans future observations, and cannot generate images. Use slimdt, "
+                "or log the state as numbers."
+            )
+        return super().fitted_to(data)
+
+
+class Appraising(Planner):
+    """For a planner that prefers the plans with the most return."""
+
+    values: Literal["advantage", "return"] = "advantage"
+    """What plans are ranked by: the return as logged, or the sum of temporal-difference errors of
+    a learned value, which is the same return without the noise of later steps."""
+    discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
+    """γ of that return."""
+    termination_penalty: NonNegative = 0.0
+    """Taken off the reward of a step that terminates an episode, in the rewards' units."""
+    favour: Annotated[float, Field(ge=0, le=50)] = 5.0
+    """How strongly to prefer the better episodes when sampling. 0 draws all alike."""
+
+    def check_rewards(self, data: Dataset, remedy: str) -> None:
+        if data.rewards is None:
+            raise SeqrlError(f"{self.name} learns from rewards, and this data has none. {remedy}")
+
+    def weights(self, data: Dataset) -> np.ndarray | None:
+        """[N] How often to draw each row."""
+        if data.continuing or not self.favour:
+            return None
+        merits = Outlook(data, data.time_limit).returns
+        among = merits[data.episodes_of(data.some_rows())]
+        return np.repeat(favoured(merits, among, self.favour), data.lengths)
+
+
+class PlanningModel(Model):
+    """The encoders, the data and the inputs that every planner starts from."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task, seen, chosen = task, task.observation_space, task.action_space
+        self.encode = VectorEncoder(
+            seen.categories, seen.low, task.observations.mean, task.observations.std
+        )
+        self.choices = sum(chosen.categories)
+
+    def prepare(self, data: Dataset) -> None:
+        device = self.encode.centre.device
+        self.sampler = WindowSampler(data, 1, 1, device)
+        self.capturable = self.sampler.home == device
+
+    def states_at(self, rows: Tensor) -> Tensor:
+        return self.encode(self.sampler.observations(rows))
+
+    def jitter(self, like: Tensor, deviation: float) -> Tensor:
+        """Input noise for encoded states. Categories get none."""
+        continuous = torch.arange(like.shape[-1], device=like.device) < self.encode.continuous_size
+        return torch.randn_like(like) * continuous * (deviation * self.training)
+
+    def inputs(self, batch: int) -> Tensors:
+        inputs = {"observation": torch.zeros(batch, self.task.observation_space.size)}
+        if self.choices:
+            inputs["legal"] = torch.ones(batch, self.choices, dtype=torch.bool)
+        return inputs
+
+    def plan_state(self, batch: int, rows: int, with_actions: bool) -> Tensors:
+        sizes: dict[str, Any] = {"steps": (), "observations": (self.task.observation_space.size,)}
+        sizes |= {"actions": (self.task.action_space.size,)} if with_actions else {}
+        return {f"plan_{name}": torch.zeros(batch, rows, *size) for name, size in sizes.items()}
+
+
+class Appraisal(nn.Module):
+    """The labels that a planner learns to rank plans by."""
+
+    def __init__(self, settings: Appraising, state_size: int) -> None:
+        super().__init__()
+        self.settings = settings
+        learned = settings.values == "advantage"
+        self.values = Values(state_size, settings.discount) if learned else None
+
+    def prepare(self, data: Dataset, model: PlanningModel) -> None:
+        assert data.rewards is not None
+        self.sampler, self.states_at = model.sampler, model.states_at
+        rewards = data.rewards.astype(np.float32)
+        rewards[data.ends[data.terminated] - 1] -= self.settings.termination_penalty
+        data = data.replace(rewards=rewards)
+        self.rewards = self.sampler.tensor(rewards)
+        if self.values:
+            self.values.prepare(data, self.sampler, model.states_at)
+        else:
+            returns = returns_to_go(data, np.zeros(data.episodes), self.settings.discount)
+            self.returns = self.sampler.tensor(returns)
+
+    @torch.no_grad()
+    def advantages(self, first: Tensor, count: int) -> Tensor:
+        """[B, count] Of the steps from rows `first` [B] on, and 0 past an episode's end."""
+        assert self.values
+        steps = torch.arange(count + 1, device=first.device)
+        rows = self.sampler.ahead(first[:, None], steps)
+        real = (rows - first[:, None] == steps)[:, :-1].to(self.values.centre.device)
+        advantages = self.values.advantages(rows[:, :-1], self.states_at(rows)) * real
+        return advantages.clamp(-LARGEST_ADVANTAGE, LARGEST_ADVANTAGE)
+
+    def phases(self) -> list[Phase]:
+        return [self.values.phase()] if self.values else []
+
+
+def own_weights(model: nn.Module) -> list[Tensor]:
+    """All but those of the appraisal, which trains in a phase of its own."""
+    return [x for name, x in model.named_parameters() if not name.startswith("appraisal.")]

@@ -1,0 +1,272 @@
+"""The Trajectory Transformer (Janner et al., 2021): a model of whole steps, and a search."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from torch import Tensor
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.task import Task
+from seqrl.errors import SeqrlError
+from seqrl.methods.beam_search import Beams, search
+from seqrl.methods.contract import Model, Phase, Tensors
+from seqrl.methods.planning import (
+    LARGEST_ADVANTAGE,
+    Appraisal,
+    Appraising,
+    PlanningModel,
+    own_weights,
+)
+from seqrl.methods.settings import BackboneName
+from seqrl.methods.trajectory_model import STATE, VALUE, TrajectoryModel
+from seqrl.nn.encoders import constant
+from seqrl.records import NonNegative, Positive, Share
+
+ACTION_WEIGHT = 5.0
+FINEST = 0.03  # bins of advantages are even within this, and grow geometrically beyond
+MOST_BINS, MOST_CLASSES = 1000, 100_000
+
+
+class TrajectoryTransformer(Appraising):
+    """Predicts states, actions, rewards and values, and searches for the best of those futures."""
+
+    name = "trajectory-transformer"
+    acting_fields = (
+        "plan_steps",
+        "beams",
+        "expansions",
+        "temperature",
+        "caution",
+        "nucleus",
+        "ranked",
+        "cache",
+    )
+
+    tokens: Literal["grouped", "scalar"] = "grouped"
+    """Two tokens a step, one for the state and one for the action, or one for each number."""
+    bins: Annotated[int, Field(ge=2, le=MOST_BINS)] = 32
+    """Classes of each number. It is raised to fit a categorical one."""
+    backbone: BackboneName = "local-attention"
+    """What mixes the tokens."""
+    width: PositiveInt = 128
+    """Size of each token."""
+    layers: PositiveInt = 2
+    """Blocks in the backbone."""
+    heads: PositiveInt = 1
+    """Attention heads. They must divide the width."""
+    expansion: PositiveInt = 2
+    """Width of each block's hidden layer, as a multiple of the width."""
+    activation: Literal["relu", "gelu"] = "relu"
+    """Of that hidden layer."""
+    dropout: Share = 0.0
+    """Dropout rate on embeddings, attention and residual branches."""
+    context: Annotated[int, Field(ge=2)] = 3
+    """Steps in a training window."""
+    history: NonNegativeInt = 1
+    """Past steps that a search starts from."""
+    plan_steps: PositiveInt = 8
+    """How far the search looks ahead."""
+    beams: PositiveInt = 4
+    """Plans that survive each step of the search."""
+    expansions: PositiveInt = 4
+    """Actions that each of them tries."""
+    temperature: Annotated[Positive, Field(ge=0.01)] = 1.0
+    """Of those actions. Below 1 they keep to what is likeliest."""
+    caution: NonNegative = 0.1
+    """The weight of an action's log-probability beside the return. With 0 the search takes any
+    action, however odd, for a gain that may be the model's own error."""
+    nucleus: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """They come from the likeliest bins that together have this much probability."""
+    ranked: bool = True
+    """Keep the plans with the most return. Otherwise it takes the first action that it tries."""
+    cache: bool = True
+    """Keep the keys and values of tokens that were read. It changes the time, and not the plan."""
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if self.width % self.heads:
+            raise SeqrlError(f"heads ({self.heads}) must divide width ({self.width}).")
+        if self.history > self.context - 2:
+            raise SeqrlError(
+                f"context ({self.context}) must hold the history ({self.history}), this step "
+                "and the next. Raise it, or lower history."
+            )
+        return self
+
+    @classmethod
+    def paper(cls, task: str | None = None) -> Self:
+        network = {"backbone": "attention", "layers": 4, "heads": 4, "expansion": 4, "dropout": 0.1}
+        tokens = {"tokens": "scalar", "bins": 100, "context": 10, "activation": "gelu"}
+        training = {"batch_size": 256, "learning_rate": 6e-4, "weight_decay": 0.1, "muon": False}
+        data = {"values": "return", "termination_penalty": 100, "favour": 0, "input_noise": 0}
+        depth, beams = (5, 32) if task == "halfcheetah" else (15, 128)
+        plan = {"history": 5, "plan_steps": depth, "beams": beams, "expansions": 2, "nucleus": 0.4}
+        return cls.merged(
+            network, tokens, training, data, plan, caution=0, max_gradient_norm=1, updates=195_000
+        )
+
+    def fitted_to(self, data: Dataset) -> Self:
+        self.check_rewards(data, "Add them, or use a method that needs none: bc, goal or gdt.")
+        categories = data.observation_space.categories + data.action_space.categories
+        bins = max(self.bins, *categories)
+        if bins > MOST_BINS or bins * len(categories) > MOST_CLASSES:
+            raise SeqrlError(
+                f"A step would have {len(categories):,} numbers of {bins:,} classes. The limits are "
+                f"{MOST_BINS:,} for one and {MOST_CLASSES:,} in all. Use slimdt."
+            )
+        return super().fitted_to(data).replace(bins=bins)
+
+    def build(self, task: Task) -> Model:
+        return SearchingModel(self, task)
+
+
+class SearchingModel(PlanningModel):
+    exports = False  # the whole search is written out, which takes too long to do unasked
+
+    def __init__(self, settings: TrajectoryTransformer, task: Task) -> None:
+        super().__init__(task)
+        self.settings, self.model = settings, TrajectoryModel(settings, task)
+        self.appraisal = Appraisal(settings, self.encode.size)
+        self.offsets = constant(np.arange(settings.context) - settings.history, torch.long)
+        places, first_action = np.arange(self.model.size), self.model.action
+        self.is_action = constant(places >= first_action, torch.bool)
+        noisy = (places >= STATE) & (places < first_action) & (self.model.categories == 0)
+        self.spreads = constant(noisy * np.array([0, 0, *task.observations.std, *task.actions.std]))
+        self.low, self.high = map(constant, task.action_bounds())
+
+    @property
+    def cannot_export(self) -> str | None:
+        if self.model.scalar:
+            return "a search with a token for each number is too long; train with tokens grouped"
+        return None
+
+    def prepare(self, data: Dataset) -> None:
+        super().prepare(data)
+        self.sampler.label(np.zeros((data.steps, 0), np.float32), self.settings.weights(data))
+        self.appraisal.prepare(data, self)
+        self.terminated = self.sampler.tensor(data.terminated)
+        rows = self.sampler.tensor(data.some_rows())
+        pairs = self.rows_at(
+            torch.stack([rows, self.sampler.ahead(rows, 1)], 1), rows[:, None].expand(-1, 2)
+        )
+        if not self.appraisal.values:
+            pairs[..., VALUE] = self.later_returns(rows)[:, None]
+        numbers, model = self.model.targets(pairs)[:, 1].cpu().numpy(), self.model
+        numbers[:, model.action :] = pairs[:, 0, model.action :].cpu().numpy()
+        for i, count in enumerate(model.categories):
+            if count:
+                model.bins.place(i, model.first[i] + np.arange(count))
+            elif i == VALUE and self.appraisal.values:
+                widest = np.arcsinh(LARGEST_ADVANTAGE / FINEST)
+                model.bins.place(
+                    i, FINEST * np.sinh(np.linspace(-widest, widest, self.settings.bins))
+                )
+            else:
+                model.bins.fit(i, numbers[:, i])
+
+    def rows_at(self, rows: Tensor, before: Tensor) -> Tensor:
+        """[..., D] With the rewards of the rows `before` them, and no values yet."""
+        rewards = self.sampler.take(self.appraisal.rewards, before)[..., None]
+        parts = (self.sampler.observations(rows), self.sampler.actions_at(rows))
+        return torch.cat([rewards, 0 * rewards, *parts], dim=-1)
+
+    def later_returns(self, rows: Tensor) -> Tensor:
+        """The discounted return after each row, without its own reward."""
+        returns, rewards = (
+            self.sampler.take(x, rows) for x in (self.appraisal.returns, self.appraisal.rewards)
+        )
+        return (returns - rewards) / self.settings.discount
+
+    def sample(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Rows [B, K, D], which of them are not padding, and the weight of each number's loss.
+
+        After a termination the state stays as it is, and earns nothing.
+        """
+        sampler, present = self.sampler, self.sampler.draw_rows(self.settings.chosen("batch_size"))
+        episodes = sampler.episodes_of(present)[:, None]
+        starts, ends = sampler.starts[episodes], sampler.ends[episodes]
+        wanted = present[:, None] + self.offsets.to(present)
+        at, before = (x.clamp(starts, ends - 1) for x in (wanted, wanted - 1))
+        rows = self.rows_at(at, before)
+        begun, acts, followed, stopped = (
+            x.to(rows.device)
+            for x in (
+                wanted >= starts,
+                wanted < ends,
+                before == wanted - 1,
+                self.terminated[episodes],
+            )
+        )
+        if self.appraisal.values:
+            values = self.appraisal.advantages(before[:, 1:].flatten(), 1).view(len(rows), -1)
+            rows[:, 1:, VALUE] = values
+        else:
+            rows[..., VALUE] = self.later_returns(before)
+        rows[..., :STATE] *= followed[..., None]
+
+        predictable = begun.roll(1, 1) & (self.offsets > self.offsets[0]) & (followed | stopped)
+        weights = torch.where(
+            self.is_action, ACTION_WEIGHT * (begun & acts)[..., None], predictable[..., None]
+        )
+        weights[..., STATE:] *= (acts | stopped)[..., None]  # what followed a truncation is unknown
+        return rows, begun, weights
+
+    def loss(self, batch: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensors]:
+        rows, mask, weights = batch
+        noise = self.settings.chosen("input_noise") * self.training
+        shown = rows + noise * self.spreads * torch.randn_like(rows[:, :1])
+        losses = self.model.losses(rows, shown, mask) * weights
+        on_actions = (losses * self.is_action).sum() / (weights * self.is_action).sum()
+        return losses.sum() / (weights > 0).sum(), {"action_loss": on_actions}
+
+    def phases(self) -> list[Phase]:
+        hidden: list[Tensor] = [x for x in self.model.backbone.parameters() if x.dim() == 2]
+        return [self.settings.phase(self.loss, own_weights(self), hidden), *self.appraisal.phases()]
+
+    def inputs(self, batch: int) -> Tensors:
+        settings, size = self.settings, self.task.action_space.size
+        draws = settings.plan_steps * settings.beams * settings.expansions * size
+        inputs = super().inputs(batch) | {"noise": torch.zeros(batch, draws)}
+        inputs |= {"previous_action": torch.zeros(batch, size)} if settings.history else {}
+        return inputs | ({"reward": torch.zeros(batch, 1)} if self.model.scalar else {})
+
+    def initial_state(self, batch: int) -> Tensors:
+        state = self.plan_state(batch, self.settings.plan_steps + 1, with_actions=True)
+        if self.settings.history:
+            state["past"] = torch.zeros(batch, self.settings.history, self.model.size)
+        return state | {"step": torch.zeros(batch, 1)}
+
+    def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
+        settings, model, new = self.settings, self.model, {"step": state["step"] + 1}
+        reward = inputs.get("reward", 0 * state["step"])
+        rows = torch.cat([reward, 0 * reward, inputs["observation"]], dim=1)
+        rows = F.pad(rows, (0, model.size - model.action))[:, None]
+        if settings.history:
+            latest = torch.cat([state["past"][:, -1, : model.action], inputs["previous_action"]], 1)
+            rows = torch.cat([state["past"][:, :-1], latest[:, None], rows], dim=1)
+            new["past"] = rows[:, 1:]
+        mask = state["step"] + self.offsets[: settings.history + 1] >= 0
+        noise = inputs["noise"].unflatten(1, (settings.plan_steps, -1, model.size - model.action))
+        beams = Beams(model, rows, mask, settings.cache)
+        plan = search(beams, settings, noise, self.legal_bins(inputs))
+        # The search stops at a state. Its row repeats the action before it.
+        actions = torch.cat([plan[:, :-1], plan[:, -2:-1]], dim=1)[..., model.action :]
+        within = torch.minimum(torch.maximum(actions, self.low), self.high)
+        new["plan_actions"] = torch.where(model.continuous[model.action :], within, actions)
+        new["plan_observations"] = plan[..., STATE : model.action]
+        new["plan_steps"] = torch.arange(settings.plan_steps + 1) + 0 * state["step"]
+        return new["plan_actions"][:, 0], new
+
+    def legal_bins(self, inputs: Tensors) -> Tensor | None:
+        """[B, A, bins]"""
+        if not self.choices:
+            return None
+        counts, bins = self.task.action_space.categories, self.settings.bins
+        flags = iter(inputs["legal"].float().split([x for x in counts if x], dim=1))
+        every = torch.ones_like(inputs["noise"][:, :1]).expand(-1, bins)
+        return (
+            torch.stack([F.pad(next(flags), (0, bins - x)) if x else every for x in counts], 1) > 0
+        )

@@ -1,0 +1,95 @@
+"""Discounted values, learned by temporal differences. The critic and the planners build on it."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.returns import returns_to_go
+from seqrl.data.windows import WindowSampler
+from seqrl.methods.contract import Phase, Tensors
+from seqrl.nn.mlp import Mlp, hidden_matrices
+from seqrl.nn.optimizers import annealed, optimizers
+
+States = Callable[[Tensor], Tensor]  # from rows [...] to their states' features [..., S]
+
+FORFEIT = 0.5
+TRANSITIONS = 256  # in an update
+FOLLOWING = 0.05  # how fast the target network follows; values spread one step in 1 / this updates
+LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.1
+
+
+class Values(nn.Module):
+    """V(s) = E[r + γ V(s')] under the logged behaviour, in standard deviations of the return."""
+
+    def __init__(self, state_size: int, discount: float) -> None:
+        super().__init__()
+        self.discount, self.value = discount, Mlp(state_size, 1)
+        self.slow = copy.deepcopy(self.value).requires_grad_(False)
+        self.centre, self.scale = nn.Buffer(torch.zeros(())), nn.Buffer(torch.zeros(()))
+        self.variance = nn.Buffer(torch.ones(()))  # of the temporal-difference errors
+
+    def prepare(self, data: Dataset, sampler: WindowSampler, states: States) -> None:
+        assert data.rewards is not None and data.returns is not None
+        self.sampler, self.states = sampler, states
+        rewards, stops = data.rewards.astype(np.float32), data.ends[data.terminated] - 1
+        # A termination forfeits the rest of the horizon. The discount alone would hide most of
+        # that, and a fall would seem a fair price for a little more speed.
+        usual = (data.returns.sum() - rewards[stops].sum()) / max(1, data.steps - len(stops))
+        rewards[stops] -= usual * max(0, data.time_limit * FORFEIT - 1 / (1 - self.discount))
+        if not self.scale:  # fine-tuning keeps the units that the networks have learned
+            tails = np.where(data.terminated, 0, data.returns / data.lengths / (1 - self.discount))
+            returns = returns_to_go(data.replace(rewards=rewards), tails, self.discount)
+            self.centre.fill_(float(returns.mean()))
+            self.scale.fill_(max(float(returns.std()), 0.03 * abs(float(returns.mean()))) or 1)
+        # The centre is folded into the rewards, so that a target is r + γ V(s') in our units.
+        centre, goes_on = float(self.centre), np.ones(data.steps, bool)
+        goes_on[stops] = False
+        rewards += centre * (self.discount * goes_on.astype(np.float32) - 1)
+        self.rewards = sampler.tensor(rewards / float(self.scale))
+        self.goes_on = sampler.tensor(goes_on)
+
+    @torch.no_grad()
+    def transitions(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Rows that are drawn evenly, their states, and their targets r + γ V(s').
+
+        The last row of a truncated episode stands in for the one that would have followed.
+        """
+        rows = torch.randint(self.sampler.rows, (TRANSITIONS,), device=self.sampler.home)
+        now, then = self.states(torch.stack([rows, self.sampler.ahead(rows, 1)]))
+        return rows, now, self.backed_up(rows, self.slow(then)[:, 0])
+
+    def backed_up(self, rows: Tensor, next_values: Tensor) -> Tensor:
+        rewards, goes_on = (self.sampler.take(x, rows) for x in (self.rewards, self.goes_on))
+        return rewards + self.discount * goes_on * next_values
+
+    def loss(self, batch: object) -> tuple[Tensor, Tensors]:
+        _, states, targets = self.transitions()
+        errors = self.value(states)[:, 0] - targets
+        self.variance.lerp_(errors.detach().square().mean(), 0.02)
+        return errors.square().mean(), {"td_error": errors.abs().mean()}
+
+    def phase(self) -> Phase:
+        def follow() -> None:
+            slow, fast = (list(x.parameters()) for x in (self.slow, self.value))
+            torch._foreach_lerp_(slow, fast, FOLLOWING)  # type: ignore[arg-type]
+
+        weights, hidden = self.parameters(), hidden_matrices(self)
+        chosen = optimizers(weights, hidden, LEARNING_RATE, WEIGHT_DECAY)
+        return Phase(self.loss, chosen, annealed, after_step=follow)
+
+    @torch.no_grad()
+    def advantages(self, rows: Tensor, states: Tensor) -> Tensor:
+        """[B, K] r + γ V(s') − V(s) of `rows` [B, K], given their states and the next [B, K+1, S].
+
+        Discounted and summed, they are the return less V of the first state. So they rank what
+        follows a state just as the return does, without the noise of what comes much later.
+        Their unit is their root mean square over all of the data. In good episodes they are then
+        small, and so is any guidance that is drawn from them.
+        """
+        values = self.slow(states)[..., 0]
+        errors = self.backed_up(rows, values[:, 1:]) - values[:, :-1]
+        return errors / (self.variance.sqrt() + 1e-9)

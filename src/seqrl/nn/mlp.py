@@ -1,0 +1,60 @@
+"""A small residual network, for whatever has no history to mix: values, denoisers, summaries."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from seqrl.nn.precision import full_precision
+
+
+class Mlp(nn.Module):
+    """Smooth, since critics and guides are used through their gradients. It starts near zero."""
+
+    def __init__(self, inputs: int, outputs: int, width: int = 128, layers: int = 2) -> None:
+        super().__init__()
+        self.embed = nn.Linear(inputs, width)
+        self.hidden = nn.ModuleList(nn.Linear(width, width) for _ in range(layers))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(layers + 1))
+        self.output = nn.Linear(width, outputs)
+        nn.init.normal_(self.output.weight, std=0.05 / width**0.5)
+        nn.init.zeros_(self.output.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.embed(x)
+        for layer, norm in zip(self.hidden, self.norms, strict=False):
+            x = x + layer(F.silu(norm(x)))
+        x = F.silu(self.norms[-1](x))
+        with full_precision(x):
+            return self.output(x.float())
+
+    def gradient(self, x: Tensor) -> Tensor:
+        """Of the first output by `x` [n, inputs]. Written out, since autograd does not export."""
+        x, taken = self.embed(x), []
+        layers: list[Any] = [*self.hidden, None]
+        for layer, norm in zip(layers, self.norms, strict=True):
+            taken.append(x)
+            x = x + layer(F.silu(norm(x))) if layer else x
+        slope = _back_through(self.norms[-1], taken.pop(), self.output.weight[:1])
+        for i in reversed(range(len(taken))):
+            slope = slope + _back_through(self.norms[i], taken[i], slope @ layers[i].weight)
+        return slope @ self.embed.weight
+
+
+def _back_through(norm: Any, x: Tensor, slope: Tensor) -> Tensor:
+    """From the slope at SiLU(LayerNorm(x)) to the slope at x."""
+    centred = x - x.mean(-1, keepdim=True)
+    scale = (centred.square().mean(-1, keepdim=True) + norm.eps).rsqrt()
+    unit = centred * scale
+    normed = unit * norm.weight + norm.bias
+    gate = normed.sigmoid()
+    slope = slope * gate * (1 + normed * (1 - gate)) * norm.weight
+    return (
+        slope - slope.mean(-1, keepdim=True) - unit * (slope * unit).mean(-1, keepdim=True)
+    ) * scale
+
+
+def hidden_matrices(module: nn.Module) -> list[Tensor]:
+    """Those of every `Mlp` in `module`, which Muon can train."""
+    networks = (part for part in module.modules() if isinstance(part, Mlp))
+    return [x for network in networks for x in network.hidden.parameters() if x.dim() == 2]
