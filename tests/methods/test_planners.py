@@ -18,7 +18,7 @@ PLANNERS = [seqrl.Diffuser, seqrl.DecisionDiffuser, seqrl.TrajectoryTransformer]
 @pytest.mark.parametrize("kind", PLANNERS)
 def test_a_plan_is_in_raw_units_and_follows_the_dynamics(kind):
     rng, env = np.random.default_rng(0), Reach()
-    data = record(env, lambda *_: np.float32([4, -2] + rng.normal(0, 0.3, 2)), 40)
+    data = record(env, lambda *_: np.float32(rng.normal([4, -2], 0.3)), 40)
     data = data.replace(observations=data.observations["observation"], rewards=data.actions[:, 0])
     data = seqrl.Dataset.from_arrays(
         **{name: getattr(data, name) for name in ("observations", "actions", "rewards")},

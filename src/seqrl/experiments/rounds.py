@@ -72,7 +72,10 @@ class Rounds:
             trainer = Trainer(model, device)
             trainer.seconds = trainer.setup = time.perf_counter() - self.began
 
-            inputs = {"data": logged and logged.fingerprint, "env": self.environment.name}
+            inputs: dict[str, Any] = {
+                "data": logged and logged.fingerprint,
+                "env": self.environment.name,
+            }
             inputs["parent"] = parent and parent.config.weights_sha256
             with job.running(trainer, method, inputs) as report:
                 self._repeat(trainer, report)

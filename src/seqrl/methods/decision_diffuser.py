@@ -13,7 +13,8 @@ from seqrl.data.task import Task
 from seqrl.methods.conditions import Condition
 from seqrl.methods.contract import Model, Tensors
 from seqrl.methods.denoising import Denoising, DenoisingModel, each, row_at
-from seqrl.methods.return_settings import ReturnSettings
+from seqrl.methods.return_settings import PAPER_RETURN, ReturnSettings
+from seqrl.methods.training_settings import PLAIN
 from seqrl.nn.diffusion import Level
 from seqrl.nn.heads import ActionHead
 from seqrl.nn.mlp import Mlp
@@ -47,8 +48,12 @@ class DecisionDiffuser(Denoising, ReturnSettings):
         plan = {"plan_rows": 100, "scaling": "rank", "predicts": "noise", "sampling_steps": 100}
         network = {"denoiser": "unet", "width": 128, "multipliers": (1, 4, 8), "average": 0.995}
         training = {"batch_size": 64, "learning_rate": 2e-4, "updates": 2_000_000, "discount": 0.99}
-        return cls(
-            **fields,
+        return cls.merged(
+            PLAIN,
+            PAPER_RETURN,
+            plan,
+            network,
+            training,
             guidance=1.2,
             skill_guidance=1.2,
             sampler="ddpm",

@@ -114,8 +114,8 @@ class TrajectoryTransformer(Appraising):
         bins = max(self.bins, *categories)
         if bins > MOST_BINS or bins * len(categories) > MOST_CLASSES:
             raise SeqrlError(
-                f"A step would have {len(categories):,} numbers of {bins:,} classes. The limits are "
-                f"{MOST_BINS:,} for one and {MOST_CLASSES:,} in all. Use slimdt."
+                f"A step would have {len(categories):,} numbers of {bins:,} classes. The limits "
+                f"are {MOST_BINS:,} for one and {MOST_CLASSES:,} in all. Use slimdt."
             )
         return super().fitted_to(data).replace(bins=bins)
 
