@@ -76,7 +76,7 @@ def play(policy, env, seed):
     return observation["desired_goal"], np.array(path), plans
 
 
-def main(picture, steps=200_000, updates=3000):
+def main(picture, steps=200_000, updates=3000, episodes=50):
     from matplotlib.figure import Figure
 
     data, env = wander(steps=steps), gymnasium.make(ENV)
@@ -106,7 +106,9 @@ def main(picture, steps=200_000, updates=3000):
     lines = {line.get_label(): line for line in figure.axes[0].lines}
     figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(picture, dpi=90)
-    return {name: seqrl.evaluate(x, ENV, episodes=50).success_rate for name, x in policies.items()}
+    return {
+        name: seqrl.evaluate(x, ENV, episodes=episodes).success_rate for name, x in policies.items()
+    }
 
 
 if __name__ == "__main__":

@@ -65,9 +65,11 @@ def test_a_maze_that_no_logged_episode_solves(discrete):
     def result(policy, **wishes):
         return seqrl.evaluate(policy, lambda: Crossroads(discrete), episodes=1, **wishes)
 
-    plain = seqrl.train(data, seqrl.SlimDT(**TINY, critic=False), steps=600)
+    # The return as it is: the luck baseline would make it an advantage, a critic of sorts.
+    method = seqrl.SlimDT(**TINY, baseline=False)
+    plain = seqrl.train(data, method.replace(critic=False), steps=300)
     assert (result(plain).success_rate, result(plain).mean_return) == (0, 1)
-    policy = seqrl.train(data, seqrl.SlimDT(**TINY, critic=True), steps=600)
+    policy = seqrl.train(data, method.replace(critic=True), steps=500)
     assert (result(policy).success_rate, result(policy).mean_return) == (1, 5)
     assert result(policy, target_return=1).mean_return == 1
     assert result(policy.with_settings(critic_pull=0)).mean_return == 1
@@ -87,7 +89,7 @@ def test_values_converge_to_the_discounted_return():
 def test_the_pull_does_not_depend_on_the_rewards_units():
     data, method = sign_data(), seqrl.SlimDT(**TINY, critic=True)
     policies = [
-        seqrl.train(data.replace(rewards=x * data.rewards), method, steps=30) for x in (1, 1024)
+        seqrl.train(data.replace(rewards=x * data.rewards), method, steps=110) for x in (1, 1024)
     ]
     first, second = (seqrl.collect(FollowTheSign, x, episodes=1, max_steps=1) for x in policies)
     np.testing.assert_allclose(first.actions, second.actions, atol=1e-3)
@@ -100,3 +102,8 @@ def test_the_flags(cli, tmp_path):
         assert seqrl.load_policy(tmp_path / flag).method.critic is critic
     refusal = cli.refusal("train", data, "--out", tmp_path / "bc", "--method", "bc", "--critic")
     assert "bc takes no critic" in refusal
+    paper = ("--preset", "paper", "--model.layers", 1, "--steps", 1, "--critic")
+    fixed = ("--model.target-return", 5)
+    assert "acts only when there is no target" in cli.refusal(
+        "train", data, "--out", tmp_path / "x", *paper, *fixed
+    )

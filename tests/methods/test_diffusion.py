@@ -73,3 +73,10 @@ def test_a_scaling_can_be_undone(name):
     scaled = scaling(some, some[:, :1])
     torch.testing.assert_close(scaling.restore(scaled, some[:, :1]), some, atol=1e-4, rtol=0)
     assert scaled.std(0).min() > 0.5 and scaled.std(0).max() < 1.1
+
+
+def test_a_category_survives_an_error_in_its_rank():
+    flags, scaling = (torch.arange(1000) % 3 == 0).float().view(-1, 1, 1), SCALINGS["rank"](1, 1)
+    scaling.fit(flags)
+    for error in (-0.2, 0.2):
+        torch.testing.assert_close(scaling.restore(scaling(flags, flags) + error, flags), flags)

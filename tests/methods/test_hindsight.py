@@ -4,6 +4,7 @@ import copy
 import itertools
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from toy_tasks import (
@@ -249,3 +250,31 @@ def test_the_hybrid_gate_opens_on_abrupt_rewards_and_closes_on_smooth_ones():
     assert gates[0].max() < 0.15
     # The jump is step 30's reward, which the actor learns of on step 31.
     assert gates[1, :31].max() < 0.01 and gates[1, 31:36].min() > 0.9 and gates[1, 45:].max() < 0.01
+
+
+def test_where_nothing_ends_an_episode_a_horizon_is_a_shorter_time_limit():
+    policy = seqrl.train(sign_data(good_share=0.5), seqrl.UDRL(**TINY), steps=200)
+    assert seqrl.evaluate(policy, FollowTheSign, horizon=4, max_steps=4).mean_return >= 3.8
+
+
+def test_a_demonstration_comes_in_any_layout_that_the_actor_takes():
+    frame = pandas.DataFrame({"obs_mode": ["hot", "cold", "warm"] * 4, "obs_x": np.arange(12.0)})
+    logged = frame.assign(action=0.5, episode=np.arange(12) // 2)
+    policy = seqrl.train(seqrl.load_dataset(logged), seqrl.GDT(**TINY), steps=1)
+    part = frame[2:4]  # as a table of its own it numbers its two categories otherwise
+    expected = policy.request(seqrl.load_dataset(logged).episode(1)).goal_rows
+    for shown in (
+        part,
+        part.to_dict("records"),
+        part.to_dict("list"),
+        seqrl.load_dataset(logged[2:4]),
+    ):
+        np.testing.assert_allclose(policy.request(shown).goal_rows, expected)
+
+
+def test_a_goal_can_be_given_under_its_key(reacher):
+    here = {"observation": [1000, 1000], "achieved_goal": [1000, 1000]}
+    by_key, in_order = (
+        reacher.actor(goal=x).act(here) for x in ({"achieved_goal": [960, 990]}, [960, 990])
+    )
+    np.testing.assert_array_equal(by_key, in_order)

@@ -244,3 +244,44 @@ def test_images_are_refused_with_what_to_use(kind):
     data = seqrl.Dataset.from_arrays(observations=np.zeros((4, 8, 8), np.uint8), **arrays)
     with pytest.raises(seqrl.SeqrlError, match=r"cannot generate images\. Use slimdt"):
         seqrl.train(data, kind(), steps=1)
+
+
+def test_a_truncation_is_not_taken_for_a_standstill():
+    steps = np.tile(np.arange(6.0), 60)
+    starts = np.random.default_rng(0).uniform(0, 30, 60).repeat(6)
+    arrays = {"actions": 0 * steps, "rewards": 0 * steps, "truncations": steps == 5}
+    data = seqrl.Dataset.from_arrays(observations=(starts + steps)[:, None], **arrays)
+    actor = seqrl.train(data, seqrl.DecisionDiffuser(**SMALL, plan_rows=5), steps=200).actor(seed=0)
+    actor.act([10])
+    np.testing.assert_allclose(actor.plan().observations[:, 0], [10, 11, 12, 13, 14], atol=0.4)
+
+
+def test_a_skill_that_moves_nothing_is_obeyed_beside_a_return():
+    left = np.arange(400) // 10 % 2 == 0
+    observations = {"still": np.zeros((400, 1)), "left": left, "right": ~left}
+    arrays = {
+        "actions": 1 - 2.0 * left,
+        "rewards": np.ones(400),
+        "truncations": np.arange(400) % 10 == 9,
+    }
+    data = seqrl.Dataset.from_arrays(observations=observations, **arrays)
+    policy = seqrl.train(data, seqrl.DecisionDiffuser(**SMALL, skills="left,right"), steps=100)
+    actions = [policy.actor(skills=skill).act({"still": [0]}) for skill in ("left", "right")]
+    np.testing.assert_allclose(np.ravel(actions), [-1, 1], atol=0.2)
+
+
+def test_a_discounted_target_does_not_run_away_when_rewards_fall_short():
+    method = seqrl.DecisionDiffuser(**SMALL, discount=0.9, saturate=False, return_encoding="total")
+    model = seqrl.train(sign_data(), method, steps=1).model
+    state, inputs = (
+        model.initial_state(1),
+        model.inputs(1) | {"target_return": torch.tensor([[12.0]])},
+    )
+    asked = [(state := model.step(state, inputs)[1])["remaining"].item() for _ in range(5)]
+    assert asked == [asked[0]] * 5
+
+
+def test_a_finished_episode_can_earn_exactly_nothing():
+    bins = Bins(1, 6)
+    bins.fit(0, np.random.default_rng(0).uniform(1, 3, 100), exact_zero=True)
+    assert bins.centres[0, bins(torch.zeros(1, 1))].item() == 0

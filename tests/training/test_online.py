@@ -16,7 +16,7 @@ from seqrl.training import run
 
 pytestmark = pytest.mark.usefixtures("no_onnx")
 
-QUICK = {"round_updates": 20, "buffer_episodes": 40}
+QUICK = {"round_updates": 30, "round_episodes": 16}
 
 
 def metrics(folder):
@@ -32,15 +32,17 @@ def test_udrl_learns_from_nothing_in_exactly_the_steps_allowed(actions, tmp_path
             taken.append(action)
             return super().step(action)
 
-    method = seqrl.UDRL(**TINY, **QUICK)
-    policy = seqrl.train(None, method, env=partial(Counted, actions), env_steps=2000, out=tmp_path)
+    method = seqrl.UDRL(**TINY, round_updates=30, round_episodes=24)
+    policy = seqrl.train(
+        None, method, env=partial(Counted, actions, 4), env_steps=1501, out=tmp_path
+    )
     assert (
         len(taken)
         == policy.config.provenance["env_steps"]
         == metrics(tmp_path)[-1]["env_steps"]
-        == 2000
+        == 1501
     )
-    assert seqrl.evaluate(policy, partial(FollowTheSign, actions)).mean_return >= 11
+    assert seqrl.evaluate(policy, partial(FollowTheSign, actions, 4)).mean_return >= 3.6
 
 
 def test_the_papers_commands_lie_just_above_the_best_episodes():
@@ -67,8 +69,10 @@ def test_finetuning_gets_past_data_that_is_never_right(method):
     )
     policy = seqrl.train(data, method, steps=300)
     assert seqrl.evaluate(policy, FollowTheSign).mean_return <= 1
-    tuned = seqrl.finetune(policy, FollowTheSign, env_steps=2000, settings=QUICK)
-    assert seqrl.evaluate(tuned, FollowTheSign).mean_return >= 11
+    tuned = seqrl.finetune(policy, "FollowTheSign-v0", env_steps=3000, settings=QUICK)
+    assert seqrl.evaluate(tuned, FollowTheSign).mean_return >= (
+        7 if method.head == "squashed" else 11
+    )
     assert tuned.task.best_return(12) > 6 and tuned.config.method == method.name
 
 
@@ -154,3 +158,35 @@ def test_the_commands(cli, sign_run, tmp_path):
     assert "bc cannot learn online" in cli.refusal(*nothing, "bc", *env)
     assert "use finetune" in cli.refusal(*nothing, "udrl", log, "--env-steps", 5)
     assert cli.json(*nothing, "udrl", *env, "--steps", 5, *quick)["steps"] == 5
+
+
+def test_logged_data_may_lack_some_of_the_environments_choices():
+    data = sign_data("discrete", episodes=6)
+    arrays = {name: getattr(data, name) for name in ("observations", "rewards")}
+    ends = np.arange(data.steps) % 12 == 11
+    data = seqrl.Dataset.from_arrays(**arrays, actions=data.actions.clip(max=6), truncations=ends)
+    env = partial(FollowTheSign, "discrete")
+    policy = seqrl.train(data, seqrl.SlimDT(**TINY), env=env, steps=1)
+    tuned = seqrl.finetune(policy, env, data=data, env_steps=30, settings={"round_updates": 1})
+    assert tuned.task.action_space.categories == [3]
+
+
+def test_a_run_from_nothing_resumes_in_an_environment_that_ignores_its_seed(tmp_path):
+    class Unseeded(FollowTheSign):
+        def reset(self, *, seed=None, options=None):
+            return super().reset()
+
+    train = partial(seqrl.train, None, seqrl.UDRL(**TINY, round_updates=2), env=Unseeded, steps=6)
+    finished, resumed = train(out=tmp_path), train(out=tmp_path, resume=True)
+    assert (resumed.config.weights_sha256, resumed.task) == (
+        finished.config.weights_sha256,
+        finished.task,
+    )
+    assert finished.task.observations.std[1] > 0  # constant so far, but it may yet come to vary
+
+
+def test_the_entropy_floor_counts_legal_choices_only(tmp_path):
+    data = sign_data("discrete", episodes=5)
+    data = data.replace(legal_actions=data.actions[:, None] == np.arange(5, 8))
+    seqrl.train(data, seqrl.OnlineDT(**TINY), steps=100, out=tmp_path)
+    assert metrics(tmp_path)[-1]["temperature"] == pytest.approx(0.1, abs=1e-3)

@@ -1,7 +1,7 @@
 """The flags that say how to read DATA."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqrl.data.dataset import Dataset
@@ -40,7 +40,8 @@ def add_data_arguments(
     parser: ArgumentParser, name: str = "data", nargs: str = "+", more: str = ""
 ) -> None:
     about = "a file, a folder, a dataset id, or several tables of one log"
-    parser.add_argument(name, nargs=nargs, metavar="DATA", help=about + more)
+    place: dict[str, Any] = {} if name == "data" else {"dest": "data"}
+    parser.add_argument(name, nargs=nargs, metavar="DATA", help=about + more, **place)
     group = parser.add_argument_group("tables", "NAMES are comma-separated names or globs.")
     for field, (value, about) in TABLE_FLAGS.items():
         flag = "--" + field.replace("_", "-")

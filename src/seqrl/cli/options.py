@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from typing import Any
 
+from seqrl.cli.data_options import TABLE_FLAGS, add_data_arguments, read_data
 from seqrl.errors import SeqrlError
 
 Outcome = tuple[dict[str, Any], str]  # what --json prints, and what a person reads
@@ -27,7 +28,7 @@ def add_target_arguments(parser: ArgumentParser) -> None:
     add("--horizon", type=int, metavar="N", help=about)
     about = "the state to reach, such as 1.5,-2 or x=1.5,y=-2 (default: the environment's goal)"
     add("--goal", type=_goal, metavar="VALUES", help=about)
-    add("--demonstration", metavar="DATA", help="for gdt: an episode to imitate")
+    add_data_arguments(parser, "--demonstration", more=": for gdt, an episode to imitate")
     add("--demonstration-episode", type=int, metavar="N", help="which one, if DATA has several")
     add("--skills", metavar="NAMES", help="for decision-diffuser: such as 'fast,not high'")
 
@@ -45,15 +46,15 @@ def _goal(text: str) -> list[Any] | dict[str, Any]:
 
 
 def targets(args: Namespace) -> dict[str, Any]:
-    names = ("target_return", "target_reward", "horizon", "goal", "demonstration", "skills")
+    names = ("target_return", "target_reward", "horizon", "goal", "skills")
     wishes = {name: getattr(args, name) for name in names}
-    if args.demonstration_episode is not None:
-        from seqrl.data.loading import load_dataset
-
-        if args.demonstration is None:
-            raise SeqrlError("--demonstration-episode needs --demonstration DATA.")
-        data = load_dataset(args.demonstration)
-        wishes["demonstration"] = data.episode(args.demonstration_episode)
+    if args.data:
+        data, index = read_data(args), args.demonstration_episode
+        wishes["demonstration"] = data if index is None else data.episode(index)
+    elif stray := [
+        x for x in (*TABLE_FLAGS, "demonstration_episode") if getattr(args, x, None) is not None
+    ]:
+        raise SeqrlError(f"--{stray[0].replace('_', '-')} needs --demonstration DATA.")
     return wishes
 
 

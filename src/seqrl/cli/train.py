@@ -39,6 +39,7 @@ def run(args: Namespace) -> Outcome:
     method = kind.paper(known.name if known else None) if args.preset else kind()
     if args.critic is not None and "critic" in kind.model_fields:
         method = method.replace(critic=args.critic)
+        method = method.replace(target_return=None) if args.critic else method  # a preset's
     elif args.critic:
         raise SeqrlError(f"{kind.name} takes no critic. Use a return-conditioned method: slimdt.")
     method = method.replace(**settings(args))

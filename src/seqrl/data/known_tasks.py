@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from seqrl.errors import SeqrlError
+
 
 class KnownTask(NamedTuple):
     name: str
@@ -37,3 +39,8 @@ KNOWN_TASKS = {
 
 def task_of_env(env_id: str) -> KnownTask | None:
     return next((t for t in KNOWN_TASKS.values() if re.fullmatch(t.env_pattern, env_id)), None)
+
+
+def check_known(task: str | None) -> None:
+    if task is not None and task not in KNOWN_TASKS:
+        raise SeqrlError(f"The paper has no task '{task}'. Choose from {', '.join(KNOWN_TASKS)}.")

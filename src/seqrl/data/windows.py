@@ -74,7 +74,7 @@ class WindowSampler:
         return _draw(self.cumulative, count)
 
     def episodes_of(self, rows: Tensor) -> Tensor:
-        return torch.searchsorted(self.ends, rows, right=True)
+        return torch.searchsorted(self.ends, rows.contiguous(), right=True)
 
     def any_windows(self, count: int) -> Tensor:
         """Last rows of random windows, of those that tile each episode back from its end."""

@@ -1,11 +1,13 @@
 """Starting to learn in an environment: from nothing, or from a trained policy."""
 
+import json
 import time
 from typing import Any
 
 import numpy as np
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.spaces import Leaf
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.collecting import RANDOM_STEP_CAP, collect
@@ -15,10 +17,13 @@ from seqrl.experiments.rounds import SEEDS, Rounds
 from seqrl.methods.contract import Method
 from seqrl.methods.settings import ENTROPY_FLOOR, ReturnConditioned
 from seqrl.policy.policy import Policy
+from seqrl.training.run import stored_plan
 
 ENV_STEPS = 100_000  # the default budget
 RANDOM_EPISODES = 50
+LAYOUT = ("path", "shape", "names", "labels", "categorical")
 FINE_RATE = 1e-3  # a policy that is trained faster than this is too unsteady to explore with
+FINE_PULL = 2.0  # online, a pull that goes too far is found out and corrected
 
 
 def train_online(method: Method, environment: Environment, job: Job) -> Policy:
@@ -31,8 +36,16 @@ def train_online(method: Method, environment: Environment, job: Job) -> Policy:
     seed = int(np.random.default_rng(job.seed).integers(*SEEDS))
     data = collect(environment.make, episodes=episodes, seed=seed, max_steps=min(horizon, allowed))
     data = data.replace(horizon=horizon)
-    method = method.fitted_to(data)
-    task = method.task_of(data).replace(longest_episode=horizon)
+    stored = job.out and job.resume and stored_plan(job.out)
+    if stored and "task" in stored:  # what the first attempt's random episodes decided stands
+        method = method.replace(**{k: stored.get(k) for k, x in method if x is None})
+        task = Task(**json.loads(stored["task"]))
+    else:
+        method = method.fitted_to(data)
+        task = method.task_of(data)
+        # What random actions leave constant, such as holding a key, may come to matter most.
+        seen = task.observations.replace(std=[x or 1.0 for x in task.observations.std])
+        task = task.replace(longest_episode=horizon, observations=seen)
     return Rounds(method, task, environment, job, began).run(data, data.steps, None, {"data": None})
 
 
@@ -47,12 +60,14 @@ def finetune_online(
     if job.out and policy.folder and job.out.resolve() == policy.folder.resolve():
         raise SeqrlError(f"{job.out} is the policy to start from. Name a new folder for the run.")
     if method.anneal:  # our recipe, and not a paper's
-        method = method.replace(learning_rate=min(method.learning_rate, FINE_RATE), critic=True)
+        rate = min(method.learning_rate, FINE_RATE)
+        method = method.replace(learning_rate=rate, critic=True, critic_pull=FINE_PULL)
     # A fixed target would hold the policy at what it could do before.
     method = _exploring(method.replace(**{"target_return": None} | changes))
+    method = method.replace(critic=method.critic and method.target_return is None)
     task = policy.task.replace(target_return=method.target_return)
     if data is not None:
-        _check_data(data, task)
+        data = _fitted(data, task)
     parent = {"sha256": policy.config.weights_sha256, **policy.config.provenance}
     origin = {"data": described(data) if data else parent.get("data"), "parent": parent}
     return Rounds(method, task, environment, _with_budget(job), began).run(data, 0, policy, origin)
@@ -72,13 +87,27 @@ def _with_budget(job: Job) -> Job:
     return job if job.steps or job.seconds or job.env_steps else job.replace(env_steps=ENV_STEPS)
 
 
-def _check_data(data: Dataset, task: Task) -> None:
-    def layout(x: Dataset | Task) -> list[Any]:
-        leaves = (*x.observation_space.leaves, *x.action_space.leaves)
-        return [(a.path, a.shape, a.names, a.labels, a.categorical) for a in leaves]
+def _fitted(data: Dataset, task: Task) -> Dataset:
+    """The data in the policy's spaces, which may have categories that the data never shows."""
+    ours, theirs = ((*x.observation_space.leaves, *x.action_space.leaves) for x in (task, data))
 
-    if data.rewards is None or layout(data) != layout(task):
+    def fits(own: Leaf, other: Leaf) -> bool:
+        same = all(getattr(own, x) == getattr(other, x) for x in LAYOUT)
+        return same and not (
+            own.categorical and own.strays(np.array([other.low, other.high])).any()
+        )
+
+    masks = (
+        data.legal_actions is None or data.action_space.categories == task.action_space.categories
+    )
+    if (
+        data.rewards is None
+        or len(ours) != len(theirs)
+        or not all(map(fits, ours, theirs))
+        or not masks
+    ):
         raise SeqrlError(
             f"The data ({data.observation_space} -> {data.action_space}) must have rewards, and "
             f"the policy's columns ({task.observation_space} -> {task.action_space})."
         )
+    return data.replace(observation_space=task.observation_space, action_space=task.action_space)

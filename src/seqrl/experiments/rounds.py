@@ -72,11 +72,14 @@ class Rounds:
             trainer = Trainer(model, device)
             trainer.seconds = trainer.setup = time.perf_counter() - self.began
 
-            inputs: dict[str, Any] = {
-                "data": logged and logged.fingerprint,
-                "env": self.environment.name,
-            }
-            inputs["parent"] = parent and parent.config.weights_sha256
+            inputs: dict[str, Any] = {"env": self.environment.name}
+            if parent:
+                inputs |= {
+                    "data": logged and logged.fingerprint,
+                    "parent": parent.config.weights_sha256,
+                }
+            else:  # an environment may not give the same random episodes again
+                inputs |= {"data": None, "task": self.task.model_dump_json()}
             with job.running(trainer, method, inputs) as report:
                 self._repeat(trainer, report)
                 origin = origin | {"env": self.environment.name, "env_steps": self.taken}
@@ -107,11 +110,19 @@ class Rounds:
         """Episodes with sampled actions, which never pass the budget."""
         self.player.load_state_dict(model.state_dict())
         left = self.job.env_steps - self.taken if self.job.env_steps else SEEDS[1]
-        share = left if rounds == 1 else left // 2
-        count = max(1, min(rounds * self.method.round_episodes, share // self.horizon))
+        # Each episode of a round has an equal share of what is left, so there must be few enough.
+        longest = int(self.buffer.arrays["lengths"].max()) if self.taken else self.horizon
+        room = left // min(self.horizon, 2 * longest)
+        count = max(1, min(rounds * self.method.round_episodes, room if rounds == 1 else room // 2))
         stepper, request = partial(TorchStepper, self.player), Request(**wishes)
-        rollouts = Rollouts.of(self.task, stepper, self.environment, request, self.horizon)
-        rollouts = replace(rollouts, record=True, horizon=min(self.horizon, left))
+        rollouts = Rollouts.of(
+            self._task_now() if self.taken else self.task,
+            stepper,
+            self.environment,
+            request,
+            self.horizon,
+        )
+        rollouts = replace(rollouts, record=True, horizon=min(self.horizon, left // count))
         first = int(np.random.default_rng([self.job.seed, self.taken, 2]).integers(*SEEDS))
         episodes = rollouts.run(range(first, first + count))
         self.taken += sum(episode.steps for episode in episodes)

@@ -61,7 +61,11 @@ class Beams:
 
 
 def search(
-    beams: Beams, settings: "TrajectoryTransformer", noise: Tensor, legal: Tensor | None
+    beams: Beams,
+    settings: "TrajectoryTransformer",
+    caution: Tensor,
+    noise: Tensor,
+    legal: Tensor | None,
 ) -> Tensor:
     """[B, depth + 1, D] The best plan of each episode, from the row that holds its present state.
 
@@ -88,7 +92,7 @@ def search(
             chances = _nucleus((logits / temperatures).softmax(-1), settings.nucleus)
             bins = draw(chances, noise[:, step, :, own].flatten(0, 1))
             plausibility = logits.gather(-1, bins[..., None]).sum((1, 2))
-            earned = earned + settings.caution * settings.discount**step * plausibility
+            earned = earned + caution * settings.discount**step * plausibility
             beams.write(part, _centres(model, part, bins))
             hidden = beams.read(group)
 
@@ -136,5 +140,6 @@ def _nucleus(chances: Tensor, mass: float) -> Tensor:
     """Only the likeliest bins, as many as it takes to reach `mass`."""
     if mass == 1:
         return chances
-    likelier = (chances[..., None, :] * (chances[..., None, :] > chances[..., None])).sum(-1)
-    return chances * (likelier < mass)
+    ordered = chances.sort(descending=True).values
+    least = torch.where(ordered.cumsum(-1) - ordered < mass, ordered, 1).amin(-1, keepdim=True)
+    return chances * (chances >= least)

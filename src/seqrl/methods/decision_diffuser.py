@@ -5,10 +5,12 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from seqrl.data.columns import Columns, with_skills
 from seqrl.data.dataset import Dataset
+from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
 from seqrl.methods.conditions import Condition
 from seqrl.methods.contract import Model, Tensors
@@ -39,12 +41,15 @@ class DecisionDiffuser(Denoising, ReturnSettings):
     """The weight of each skill that is asked for or against."""
     condition_dropout: Share = 0.25
     """The share of plans that are trained with no condition."""
+    inverse_width: PositiveInt = 128
+    """Of the inverse dynamics, which gives the action from two states."""
     inverse_reads_plans: bool = True
     """Train the inverse dynamics on the denoiser's own next states and on the condition, instead
     of on logged states. It then copes with a plan's errors, and with actions that move nothing."""
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
+        check_known(task)
         plan = {"plan_rows": 100, "scaling": "rank", "predicts": "noise", "sampling_steps": 100}
         network = {"denoiser": "unet", "width": 128, "multipliers": (1, 4, 8), "average": 0.995}
         training = {"batch_size": 64, "learning_rate": 2e-4, "updates": 2_000_000, "discount": 0.99}
@@ -59,6 +64,7 @@ class DecisionDiffuser(Denoising, ReturnSettings):
             sampler="ddpm",
             temperature=0.5**0.5,
             inverse_reads_plans=False,
+            inverse_width=512,
         )
 
     def reading(self, data: Dataset) -> Dataset:
@@ -94,7 +100,7 @@ class GuidedStates(DenoisingModel):
             nn.Parameter(torch.randn(len(task.skills), EMBEDDING)) if task.skills else None
         )
         self.denoiser = settings.build_network(size, EMBEDDING)
-        self.inverse = Mlp(2 * size + EMBEDDING, INVERSE_FEATURES, width=128)
+        self.inverse = Mlp(2 * size + EMBEDDING, INVERSE_FEATURES, settings.inverse_width)
         for network in filter(None, (self.embed_return, self.inverse)):
             network.output.reset_parameters()
         self.head = ActionHead(
@@ -120,7 +126,9 @@ class GuidedStates(DenoisingModel):
         holds = torch.cat([torch.ones_like(returns), labels[:, size:]], dim=1)
         shown = F.one_hot((holds * torch.rand_like(holds)).argmax(1), self.kinds) * holds
         shown = shown * (torch.rand_like(holds[:, :1]) >= self.settings.condition_dropout)
-        embedding = (self.embeddings(returns) * shown[..., None]).sum(1)
+        several = holds * (torch.rand_like(holds) >= self.settings.condition_dropout)
+        embeddings = self.embeddings(returns)
+        embedding, told = ((embeddings * x[..., None]).sum(1) for x in (shown, several))
 
         clean = self.scaled_states(self.rows_from(batch))
         noisy, level, wanted = self.corrupt(clean)
@@ -131,11 +139,11 @@ class GuidedStates(DenoisingModel):
         if self.settings.inverse_reads_plans:
             planned = self.cleaned(noisy, level, predicted.detach())[:, 1].clamp(-10, 10)
         pair = torch.stack([clean[:, 0], planned], dim=1)
-        prediction = self.head(self.between(pair, embedding), self.sampler.legal_at(batch))
+        prediction = self.head(self.between(pair, told), self.sampler.legal_at(batch))
         inverse = self.head.loss(
             prediction, self.head.encode(self.sampler.actions_at(batch))
         ).mean()
-        return self.error(predicted, wanted) + inverse, {"inverse_loss": inverse}
+        return self.error(predicted, wanted, batch) + inverse, {"inverse_loss": inverse}
 
     def between(self, pair: Tensor, embedding: Tensor) -> Tensor:
         """What the head reads, from two scaled states [B, 2, S] in a row."""
@@ -151,7 +159,9 @@ class GuidedStates(DenoisingModel):
 
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
         now, rows = self.encode(inputs["observation"]), len(self.offsets)
-        returns, remembered = self.condition.step(state, inputs, now)
+        # A discounted return is asked for afresh at each step. Tracked, any shortfall would grow.
+        clock = {"step": state["step"] * (self.settings.discount == 1)}
+        returns, remembered = self.condition.step(state | clock, inputs, now)
         skills = self.settings.skill_guidance * inputs.get("skills", returns[:, :0])
         weights = torch.cat([torch.full_like(returns, self.settings.guidance), skills], dim=1)
         weights = torch.cat([1 - weights.sum(1, keepdim=True), weights], dim=1)  # [B, 1 + kinds]
@@ -172,8 +182,6 @@ class GuidedStates(DenoisingModel):
         ahead = torch.cat(
             [now[:, None], row_at(plans, age + 1)[:, None].expand(-1, rows - 1, -1)], 1
         )
-        # The inverse dynamics has seen one condition at a time, so it gets the first one wanted.
-        wanted = F.pad((weights[:, 1:] > 0).float(), (1, 0), value=0.5)
-        first = row_at(embeddings, wanted.argmax(1, keepdim=True))
-        hidden = self.between(self.rescaled(ahead)[:, :2], first)
+        wanted = (embeddings[:, 1:] * (weights[:, 1:, None] > 0)).sum(1)
+        hidden = self.between(self.rescaled(ahead)[:, :2], wanted)
         return self.head.act(self.head(hidden, inputs.get("legal"))), new | remembered

@@ -27,6 +27,7 @@ from seqrl.nn.plan_scaling import SCALINGS
 from seqrl.records import NonNegative, Positive, Share
 
 LEVEL_FEATURES = 32
+WIDEST = 5.0  # deviations
 MOST_EXPORTED_STEPS = 20  # each step is another copy of the network's operations
 Multipliers = Annotated[
     tuple[PositiveInt, ...],
@@ -76,7 +77,8 @@ class Denoising(Planner):
     warm_start: Share = 0.0
     """Start from the last plan, noised to this share of the levels. 0 starts from noise alone."""
     replan_every: PositiveInt = 1
-    """Steps for which a plan is followed."""
+    """Steps for which a plan is followed. Above 1 the actor runs in PyTorch and not in ONNX, so it
+    pays only for a large denoiser."""
 
     @model_validator(mode="after")
     def _check_plan(self) -> Self:
@@ -86,8 +88,11 @@ class Denoising(Planner):
                 f"This U-Net needs plan_rows ({rows}) to be a multiple of {2**halvings}, and width "
                 f"({self.width}) of {GROUPS}."
             )
-        if self.plan_span is not None and self.plan_span < rows - 1:
-            raise SeqrlError(f"plan_span must be at least {rows - 1}, for {rows} rows.")
+        span = self.plan_span or rows - 1
+        if span < rows - 1 or self.offsets()[-1] != span:
+            raise SeqrlError(
+                f"{rows} rows cannot span {span} steps. Change plan_rows or plan_span."
+            )
         if self.sampling_steps > (levels := self.warm_level or self.noise_levels):
             raise SeqrlError(f"sampling_steps cannot exceed the {levels} levels that it descends.")
         if self.replan_every >= rows or self.offsets()[self.replan_every] != self.replan_every:
@@ -178,8 +183,14 @@ class DenoisingModel(PlanningModel):
         noisy = torch.where(self.known, clean, level.noised(clean, noise))
         return noisy, level, clean if self.settings.predicts == "clean" else noise
 
-    def error(self, predicted: Tensor, wanted: Tensor) -> Tensor:
-        return ((predicted - wanted).square() * self.loss_weights).sum((1, 2)).mean()
+    def error(self, predicted: Tensor, wanted: Tensor, first: Tensor | None = None) -> Tensor:
+        """Given the plans' `first` rows, what lies past a truncation does not count."""
+        errors = ((predicted - wanted).square() * self.loss_weights).sum(2)  # [B, H]
+        if first is not None:
+            episodes = self.sampler.episodes_of(first)[:, None]
+            logged = first[:, None] + self.offsets.to(first) < self.sampler.ends[episodes]
+            errors = errors * (logged | self.terminated[episodes]).to(errors.device)
+        return errors.sum(1).mean()
 
     def phases(self) -> list[Phase]:
         weights = own_weights(self)
@@ -252,7 +263,10 @@ class DenoisingModel(PlanningModel):
     def cleaned(self, noisy: Tensor, level: Level, predicted: Tensor) -> Tensor:
         """x₀, from whatever the denoiser predicts."""
         clean = predicted if self.settings.predicts == "clean" else level.clean_of(noisy, predicted)
-        return clean.clamp(-1, 1) if self.settings.scaling == "rank" else clean
+        if self.settings.scaling == "rank":
+            return clean.clamp(-1, 1)
+        # At the noisiest levels, an error in ε is magnified a thousand times.
+        return clean if self.settings.predicts == "clean" else clean.clamp(-WIDEST, WIDEST)
 
     def level_features(self, level: Level, plans: Tensor) -> Tensor:
         return self.embed_level(level.k).expand(plans.shape[0], -1)

@@ -1,6 +1,6 @@
 """Diffuser (Janner et al., 2022): denoise states and actions, guided by a value or to a goal."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from seqrl.data.columns import Columns, space_of
 from seqrl.data.dataset import Dataset
 from seqrl.data.goals import goal_columns, has_achieved_goal, later_rows, without_desired_goal
+from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
+from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.methods.denoising import Denoising, DenoisingModel, row_at
 from seqrl.methods.planning import Appraisal, Appraising
@@ -33,10 +35,14 @@ class Diffuser(Denoising, Appraising):
         *("candidates", "guidance_repeats", "unguided_steps"),
     )
 
+    plans_to: Literal["return", "goal"] | None = None
+    """By default a goal, if one is named or the observation has achieved_goal."""
     goal: Columns | None = None
-    """Plan to a goal in these columns. By default achieved_goal, if the observation has it."""
+    """Column names, a key or positions. By default achieved_goal, else the whole observation."""
     guidance: NonNegative = 12.0
     """How hard the value pulls a plan, in the value's own deviations. 0 also ends the ranking."""
+    raw_guidance: bool = False
+    """With values return: guide by the value in the rewards' units, as the paper does."""
     guidance_repeats: PositiveInt = 1
     """Gradient steps before each sampling step."""
     unguided_steps: NonNegativeInt = 0
@@ -47,6 +53,7 @@ class Diffuser(Denoising, Appraising):
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         """The locomotion settings."""
+        check_known(task)
         plan = {"plan_rows": 32, "scaling": "standard", "noise_levels": 20, "sampling_steps": 20}
         network = {"denoiser": "unet", "width": 32, "multipliers": (1, 2, 4, 8), "average": 0.995}
         training = {"batch_size": 64, "learning_rate": 2e-4, "updates": 1_000_000, "favour": 0}
@@ -56,14 +63,25 @@ class Diffuser(Denoising, Appraising):
             plan, network = plan | {"plan_rows": 4}, network | {"multipliers": (1, 4, 8)}
             guide |= {"guidance": 1e-3, "unguided_steps": 4}
         return cls.merged(
-            PLAIN, plan, network, training, value, guide, sampler="ddpm", temperature=1
+            PLAIN,
+            plan,
+            network,
+            training,
+            value,
+            guide,
+            raw_guidance=True,
+            sampler="ddpm",
+            temperature=1,
         )
 
     def reading(self, data: Dataset) -> Dataset:
         return without_desired_goal(data) if self.has_goal(data) else data
 
     def has_goal(self, data: Dataset) -> bool:
-        return self.goal is not None or has_achieved_goal(data.observation_space)
+        if self.plans_to == "return" and self.goal is not None:
+            raise SeqrlError("goal is set, but plans_to is return. Leave out one of them.")
+        evident = self.goal is not None or has_achieved_goal(data.observation_space)
+        return self.plans_to == "goal" if self.plans_to else evident
 
     def fitted_to(self, data: Dataset) -> Self:
         if not self.has_goal(data):
@@ -157,7 +175,7 @@ class ToReturn(StatesAndActions):
         else:
             worth = (self.sampler.take(self.appraisal.returns, batch) - self.centre) / self.scale
         value_loss = (self.value(noisy, self.level_features(level, noisy)) - worth).square().mean()
-        return self.error(self.predict(noisy, level), wanted) + value_loss, {
+        return self.error(self.predict(noisy, level), wanted, batch) + value_loss, {
             "value_loss": value_loss
         }
 
@@ -180,7 +198,8 @@ class ToReturn(StatesAndActions):
         settings, level = self.settings, self.level_features(now, plans)
         if steps_left <= max(1, settings.unguided_steps):  # the last step has no variance
             return plans
-        strength = settings.guidance * self.scale * now.variance_to(then) * ~self.known
+        unit = self.scale if settings.raw_guidance else 1
+        strength = settings.guidance * unit * now.variance_to(then) * ~self.known
         for _ in range(settings.guidance_repeats):
             plans = plans + strength * self.value.gradient(plans, level)
         return plans

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from seqrl.data.columns import Columns, find_columns, values_of
 from seqrl.data.dataset import Dataset
+from seqrl.data.known_tasks import check_known
 from seqrl.data.returns import Outlook, running_total
 from seqrl.data.spaces import Leaf, Space
 from seqrl.data.task import Task
@@ -43,6 +44,7 @@ class GDT(Injected):
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         """The Categorical DT."""
+        check_known(task)
         return cls.merged(PAPER, {"batch_size": 64, "norm_eps": 1e-5}, injector="token")
 
     def fitted_to(self, data: Dataset) -> Self:
@@ -74,7 +76,7 @@ class GDT(Injected):
         return values_of(data.observation_space, data.observations, columns)[:, 0]
 
     def edges(self, data: Dataset) -> np.ndarray:
-        return np.histogram_bin_edges(self.values(data).astype(float), self.bins)
+        return np.histogram_bin_edges(self.values(data).astype("f4").astype(float), self.bins)
 
     def build_condition(self, task: Task, feature_size: int) -> Condition:
         return Histogram(self) if self.chosen("summary") == "histogram" else Learned(self, task)

@@ -10,13 +10,14 @@ from torch import Tensor
 from seqrl.data.columns import Columns, space_of
 from seqrl.data.dataset import Dataset
 from seqrl.data.goals import goal_columns, later_rows, reached, without_desired_goal
+from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
 from seqrl.methods.conditions import Condition, Features
 from seqrl.methods.contract import Tensors
 from seqrl.methods.injected import Injected, Injector, Placement
 from seqrl.methods.training_settings import PLAIN
-from seqrl.nn.encoders import VectorEncoder
+from seqrl.nn.encoders import VectorEncoder, constant
 
 
 class Goal(Injected):
@@ -42,6 +43,7 @@ class Goal(Injected):
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         """RvS-G: a wide network on the state joined with a uniformly drawn future one."""
+        check_known(task)
         network = {"width": 1024, "layers": 1, "expansion": 1, "head": "gaussian", "projection": 0}
         training = {"batch_size": 16_384, "learning_rate": 1e-3, "updates": 20_000}
         return cls.merged(PLAIN, network, training, future="uniform", final_share=0)
@@ -66,6 +68,7 @@ class ReachedGoal(Condition):
         self.columns = goal_columns(space, settings.goal)
         about = (space.categories, space.low, task.observations.mean, task.observations.std)
         self.encode = VectorEncoder(*([x[i] for i in self.columns] for x in about))
+        self.places = constant(self.columns, torch.long)
         self.size, self.reach = 2 * self.encode.size, task.longest_episode
 
     def fit(self, data: Dataset, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
@@ -84,5 +87,8 @@ class ReachedGoal(Condition):
         return self._label(inputs["goal"], inputs["observation"]), {}
 
     def _label(self, goals: Tensor, observations: Tensor) -> Tensor:
-        goals, achieved = self.encode(goals), self.encode(observations[..., self.columns])
+        goals, achieved = (
+            self.encode(goals),
+            self.encode(observations.index_select(-1, self.places)),
+        )
         return torch.cat([goals, goals - achieved], dim=-1)

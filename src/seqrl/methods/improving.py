@@ -1,6 +1,5 @@
 """The conditioned model with what rewards make possible: a critic, and actions that explore."""
 
-import math
 from typing import TYPE_CHECKING
 
 import torch
@@ -12,6 +11,7 @@ from seqrl.data.windows import Windows
 from seqrl.methods.conditioned import ConditionedModel
 from seqrl.methods.contract import Phase, Tensors
 from seqrl.methods.critic import Critic
+from seqrl.nn.attention import HIDDEN
 from seqrl.nn.heads import EntropyFloor, Prediction
 
 if TYPE_CHECKING:
@@ -32,8 +32,7 @@ class ImprovingModel(ConditionedModel):
         if settings.critic:
             self.critic = Critic(self.sizes[0], self.head.encode, settings.critic_discount)
         if floor is not None:
-            choices = settings.choice_entropy * sum(map(math.log, self.head.counts))
-            self.floor = EntropyFloor(floor * self.head.sizes[0] + choices)
+            self.floor = EntropyFloor()
 
     def prepare(self, data: Dataset) -> None:
         super().prepare(data)
@@ -43,14 +42,24 @@ class ImprovingModel(ConditionedModel):
             return self.states(self.encode(sampler.observations(rows)), sampler.images_at(rows))
 
         if self.critic:
-            self.critic.prepare(data, sampler, states)
+            self.critic.prepare(
+                data,
+                sampler,
+                states,
+                self.settings.chosen("input_noise"),
+                self.encode.continuous_size,
+            )
 
     def action_loss(self, windows: Windows, prediction: Prediction) -> tuple[Tensor, Tensors]:
         loss, metrics = super().action_loss(windows, prediction)
         if not self.floor:
             return loss, metrics
         entropy = windows.mean(self.head.entropy(prediction))
-        term, temperature = self.floor(entropy)
+        floor = self.settings.chosen("entropy_floor") * self.head.sizes[0]
+        for logits in prediction.logits:
+            most = windows.mean((logits > HIDDEN / 2).sum(-1).log())  # over the legal choices
+            floor = floor + self.settings.choice_entropy * most
+        term, temperature = self.floor(entropy, floor)
         return loss + term, {"entropy": entropy, "temperature": temperature}
 
     def phases(self) -> list[Phase]:
@@ -67,6 +76,6 @@ class ImprovingModel(ConditionedModel):
     def act(self, prediction: Prediction, states: Tensor, inputs: Tensors) -> Tensor:
         if self.critic:
             strength = self.settings.critic_pull * inputs["automatic"]
-            prediction = self.critic.pull(prediction, states, inputs.get("legal"), strength)
+            prediction = self.critic.pull(prediction, states, strength)
         noise = inputs["noise"][:, -self.head.encode.size :] if self.exploring else None
         return self.head.act(prediction, noise)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows
 from seqrl.methods.conditions import Condition, Return
@@ -35,6 +36,7 @@ class MultiGameDT(Injected, ReturnConditioned):
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         """The 200M model."""
+        check_known(task)
         network = {"width": 1280, "layers": 10, "heads": 20, "context": 4, "activation": "gelu"}
         return cls.merged(
             PAPER,

@@ -7,7 +7,7 @@ from pydantic import FiniteFloat, PositiveInt
 from torch import Tensor
 from torch.optim import Optimizer
 
-from seqrl.data.known_tasks import KNOWN_TASKS
+from seqrl.data.known_tasks import KNOWN_TASKS, check_known
 from seqrl.methods.injected import Injected
 from seqrl.methods.return_settings import PAPER_RETURN
 from seqrl.methods.settings import ENTROPY_FLOOR, PAPER, ReturnConditioned
@@ -29,6 +29,7 @@ class OnlineDT(Injected, ReturnConditioned):
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         """The settings for Hopper, whose targets apply to that task alone."""
+        check_known(task)
         network = {"width": 512, "layers": 4, "heads": 4, "timestep_embedding": False}
         training = {"head": "squashed", "batch_size": 256, "weight_decay": 5e-4, "updates": 5000}
         rounds = {"round_episodes": 1, "round_updates": 300, "buffer_episodes": 1000}

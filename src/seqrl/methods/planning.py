@@ -72,6 +72,7 @@ class PlanningModel(Model):
     def prepare(self, data: Dataset) -> None:
         device = self.encode.centre.device
         self.sampler = WindowSampler(data, 1, 1, device)
+        self.terminated = self.sampler.tensor(data.terminated)
         self.capturable = self.sampler.home == device
 
     def states_at(self, rows: Tensor) -> Tensor:
@@ -111,7 +112,8 @@ class Appraisal(nn.Module):
         data = data.replace(rewards=rewards)
         self.rewards = self.sampler.tensor(rewards)
         if self.values:
-            self.values.prepare(data, self.sampler, model.states_at)
+            noise, noisy = self.settings.chosen("input_noise"), model.encode.continuous_size
+            self.values.prepare(data, self.sampler, model.states_at, noise, noisy)
         else:
             returns = returns_to_go(data, np.zeros(data.episodes), self.settings.discount)
             self.returns = self.sampler.tensor(returns)

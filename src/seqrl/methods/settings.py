@@ -7,7 +7,7 @@ from pydantic import Field, FiniteFloat, PositiveInt, model_validator
 from torch import nn
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.known_tasks import KNOWN_TASKS
+from seqrl.data.known_tasks import KNOWN_TASKS, check_known
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.conditioned import ConditionedModel
@@ -88,10 +88,7 @@ class Conditioned(Trained):
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
-        if task is not None and task not in KNOWN_TASKS:
-            raise SeqrlError(
-                f"The paper has no task '{task}'. Choose from {', '.join(KNOWN_TASKS)}."
-            )
+        check_known(task)
         return cls(**PAPER)
 
     @property
@@ -166,6 +163,14 @@ class ReturnConditioned(ReturnSettings, Conditioned):
     def paper(cls, task: str | None = None) -> Self:
         shared, target = super().paper(task), KNOWN_TASKS[task].paper_target if task else None
         return shared.replace(**PAPER_RETURN, critic=False, target_return=target)
+
+    def fitted_to(self, data: Dataset) -> Self:
+        if self.critic and self.target_return is not None:
+            raise SeqrlError(
+                "The critic acts only when there is no target, and target_return sets one for "
+                "good. Leave out one of them (--model.target-return none)."
+            )
+        return super().fitted_to(data)
 
     def exploration(self, data: Dataset, rng: np.random.Generator) -> dict[str, Any]:
         """What to ask of the policy in a round of online learning, given the buffer."""

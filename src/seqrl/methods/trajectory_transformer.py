@@ -1,14 +1,17 @@
 """The Trajectory Transformer (Janner et al., 2021): a model of whole steps, and a search."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.beam_search import Beams, search
@@ -23,6 +26,7 @@ from seqrl.methods.planning import (
 from seqrl.methods.settings import BackboneName
 from seqrl.methods.trajectory_model import STATE, VALUE, TrajectoryModel
 from seqrl.nn.encoders import constant
+from seqrl.nn.optimizers import cosine
 from seqrl.records import NonNegative, Positive, Share
 
 ACTION_WEIGHT = 5.0
@@ -47,7 +51,7 @@ class TrajectoryTransformer(Appraising):
 
     tokens: Literal["grouped", "scalar"] = "grouped"
     """Two tokens a step, one for the state and one for the action, or one for each number."""
-    bins: Annotated[int, Field(ge=2, le=MOST_BINS)] = 32
+    bins: Annotated[int, Field(ge=4, le=MOST_BINS)] = 32
     """Classes of each number. It is raised to fit a categorical one."""
     backbone: BackboneName = "local-attention"
     """What mixes the tokens."""
@@ -63,6 +67,8 @@ class TrajectoryTransformer(Appraising):
     """Of that hidden layer."""
     dropout: Share = 0.0
     """Dropout rate on embeddings, attention and residual branches."""
+    gpt_schedule: bool = False
+    """Train as GPT does: AdamW's second moment at 0.95, and a cosine decay to a tenth."""
     context: Annotated[int, Field(ge=2)] = 3
     """Steps in a training window."""
     history: NonNegativeInt = 1
@@ -75,7 +81,7 @@ class TrajectoryTransformer(Appraising):
     """Actions that each of them tries."""
     temperature: Annotated[Positive, Field(ge=0.01)] = 1.0
     """Of those actions. Below 1 they keep to what is likeliest."""
-    caution: NonNegative = 0.1
+    caution: NonNegative = 0.25
     """The weight of an action's log-probability beside the return. With 0 the search takes any
     action, however odd, for a gain that may be the model's own error."""
     nucleus: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -98,6 +104,7 @@ class TrajectoryTransformer(Appraising):
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
+        check_known(task)
         network = {"backbone": "attention", "layers": 4, "heads": 4, "expansion": 4, "dropout": 0.1}
         tokens = {"tokens": "scalar", "bins": 100, "context": 10, "activation": "gelu"}
         training = {"batch_size": 256, "learning_rate": 6e-4, "weight_decay": 0.1, "muon": False}
@@ -105,7 +112,15 @@ class TrajectoryTransformer(Appraising):
         depth, beams = (5, 32) if task == "halfcheetah" else (15, 128)
         plan = {"history": 5, "plan_steps": depth, "beams": beams, "expansions": 2, "nucleus": 0.4}
         return cls.merged(
-            network, tokens, training, data, plan, caution=0, max_gradient_norm=1, updates=195_000
+            network,
+            tokens,
+            training,
+            data,
+            plan,
+            caution=0,
+            gpt_schedule=True,
+            max_gradient_norm=1,
+            updates=195_000,
         )
 
     def fitted_to(self, data: Dataset) -> Self:
@@ -135,6 +150,7 @@ class SearchingModel(PlanningModel):
         self.is_action = constant(places >= first_action, torch.bool)
         noisy = (places >= STATE) & (places < first_action) & (self.model.categories == 0)
         self.spreads = constant(noisy * np.array([0, 0, *task.observations.std, *task.actions.std]))
+        self.unit = nn.Buffer(torch.ones(()))  # of the scores that caution is weighed against
         self.low, self.high = map(constant, task.action_bounds())
 
     @property
@@ -147,7 +163,8 @@ class SearchingModel(PlanningModel):
         super().prepare(data)
         self.sampler.label(np.zeros((data.steps, 0), np.float32), self.settings.weights(data))
         self.appraisal.prepare(data, self)
-        self.terminated = self.sampler.tensor(data.terminated)
+        if not self.appraisal.values:
+            self.unit.copy_(self.appraisal.rewards.std(correction=0))
         rows = self.sampler.tensor(data.some_rows())
         pairs = self.rows_at(
             torch.stack([rows, self.sampler.ahead(rows, 1)], 1), rows[:, None].expand(-1, 2)
@@ -165,7 +182,9 @@ class SearchingModel(PlanningModel):
                     i, FINEST * np.sinh(np.linspace(-widest, widest, self.settings.bins))
                 )
             else:
-                model.bins.fit(i, numbers[:, i])
+                model.bins.fit(
+                    i, numbers[:, i], exact_zero=i < STATE and bool(data.terminated.any())
+                )
 
     def rows_at(self, rows: Tensor, before: Tensor) -> Tensor:
         """[..., D] With the rewards of the rows `before` them, and no values yet."""
@@ -224,7 +243,12 @@ class SearchingModel(PlanningModel):
 
     def phases(self) -> list[Phase]:
         hidden: list[Tensor] = [x for x in self.model.backbone.parameters() if x.dim() == 2]
-        return [self.settings.phase(self.loss, own_weights(self), hidden), *self.appraisal.phases()]
+        phase = self.settings.phase(self.loss, own_weights(self), hidden)
+        if self.settings.gpt_schedule:
+            for group in phase.optimizers[0].param_groups:
+                group["betas"] = (0.9, 0.95)
+            phase = replace(phase, schedule=partial(cosine, self.settings.warmup))
+        return [phase, *self.appraisal.phases()]
 
     def inputs(self, batch: int) -> Tensors:
         settings, size = self.settings, self.task.action_space.size
@@ -251,7 +275,7 @@ class SearchingModel(PlanningModel):
         mask = state["step"] + self.offsets[: settings.history + 1] >= 0
         noise = inputs["noise"].unflatten(1, (settings.plan_steps, -1, model.size - model.action))
         beams = Beams(model, rows, mask, settings.cache)
-        plan = search(beams, settings, noise, self.legal_bins(inputs))
+        plan = search(beams, settings, settings.caution * self.unit, noise, self.legal_bins(inputs))
         # The search stops at a state. Its row repeats the action before it.
         actions = torch.cat([plan[:, :-1], plan[:, -2:-1]], dim=1)[..., model.action :]
         within = torch.minimum(torch.maximum(actions, self.low), self.high)

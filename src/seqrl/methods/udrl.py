@@ -8,6 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.known_tasks import check_known
 from seqrl.data.returns import each_row
 from seqrl.data.task import Task
 from seqrl.methods.conditions import Condition, Features, Return
@@ -34,6 +35,7 @@ class UDRL(Injected, ReturnConditioned):
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
+        check_known(task)
         network = {"width": 64, "context": 1, "injector": "product", "placement": "before"}
         training = {"head": "gaussian", "batch_size": 256, "learning_rate": 1e-3}
         rounds = {"round_episodes": 15, "round_updates": 100, "buffer_episodes": 700}
@@ -73,9 +75,11 @@ class Command(Return):
     def __init__(self, settings: UDRL, task: Task, feature_size: int) -> None:
         super().__init__(settings, task, feature_size)
         self.usual = nn.Buffer(torch.zeros(KNOTS))  # the horizon's label at returns from -2 to 2
+        self.can_end = nn.Buffer(torch.ones(1, dtype=torch.bool))  # before the time limit
 
     def fit(self, data: Dataset, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
         returns, weights = super().fit(data, features)
+        self.can_end.fill_(bool(data.terminated.any()))
         # An episode that was cut short is labelled as going on to the horizon, like its return.
         limits = np.maximum(data.lengths, self.horizon)
         lengths = np.where(data.terminated, data.lengths, limits)
@@ -96,6 +100,9 @@ class Command(Return):
         return super().inputs(batch) | {"duration": torch.zeros(batch, 1)}
 
     def step(self, state: Tensors, inputs: Tensors, features: Tensor) -> tuple[Tensor, Tensors]:
+        # Where no action ends an episode, a commanded horizon can only mean a shorter time limit.
+        limited = (inputs["duration"] > 0) & ~self.can_end
+        inputs = inputs | {"horizon": torch.where(limited, inputs["duration"], inputs["horizon"])}
         returns, new = super().step(state, inputs, features)
         commanded = self._label(*(inputs[x] - state["step"] for x in ("duration", "horizon")))
         usual = self._shares(returns) @ self.usual[:, None]

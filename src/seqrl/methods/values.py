@@ -32,9 +32,12 @@ class Values(nn.Module):
         self.centre, self.scale = nn.Buffer(torch.zeros(())), nn.Buffer(torch.zeros(()))
         self.variance = nn.Buffer(torch.ones(()))  # of the temporal-difference errors
 
-    def prepare(self, data: Dataset, sampler: WindowSampler, states: States) -> None:
+    def prepare(
+        self, data: Dataset, sampler: WindowSampler, states: States, noise: float, noisy: int
+    ) -> None:
+        """The first `noisy` features of a state get `noise`, and the next state gets the same."""
         assert data.rewards is not None and data.returns is not None
-        self.sampler, self.states = sampler, states
+        self.sampler, self.states, self.noise, self.noisy = sampler, states, noise, noisy
         rewards, stops = data.rewards.astype(np.float32), data.ends[data.terminated] - 1
         # A termination forfeits the rest of the horizon. The discount alone would hide most of
         # that, and a fall would seem a fair price for a little more speed.
@@ -59,7 +62,8 @@ class Values(nn.Module):
         The last row of a truncated episode stands in for the one that would have followed.
         """
         rows = torch.randint(self.sampler.rows, (TRANSITIONS,), device=self.sampler.home)
-        now, then = self.states(torch.stack([rows, self.sampler.ahead(rows, 1)]))
+        now, then = pair = self.states(torch.stack([rows, self.sampler.ahead(rows, 1)]))
+        pair[..., : self.noisy] += self.noise * torch.randn_like(now[:, : self.noisy])
         return rows, now, self.backed_up(rows, self.slow(then)[:, 0])
 
     def backed_up(self, rows: Tensor, next_values: Tensor) -> Tensor:

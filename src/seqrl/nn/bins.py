@@ -14,17 +14,19 @@ class Bins(nn.Module):
         self.centres = nn.Buffer(torch.zeros(size, count))
         self.used = nn.Buffer(torch.zeros(size, count, dtype=torch.bool))
 
-    def fit(self, dimension: int, values: np.ndarray) -> None:
+    def fit(self, dimension: int, values: np.ndarray, exact_zero: bool = False) -> None:
         """Bins of equal counts, that stand for the mean of their `values`.
 
         A value that repeats would give bins of no width, so there are then fewer bins. A few
-        distinct values get one bin each.
+        distinct values get one bin each, and with `exact_zero` so does 0.
         """
-        count, values = self.centres.shape[1], values.astype(np.float32)
+        count, values = self.centres.shape[1], np.append(values, [0] * exact_zero).astype("f4")
         distinct = np.unique(values)
         if len(distinct) <= count:
             return self.place(dimension, distinct)
-        edges = np.unique(np.quantile(values, np.arange(1, count) / count, method="lower"))
+        parts = count - 2 * exact_zero
+        edges = np.quantile(values, np.arange(1, parts) / parts, method="lower")
+        edges = np.unique([*edges, *(distinct[distinct <= 0][-2:] if exact_zero else [])])
         edges = edges[edges < distinct[-1]]
         bins = np.searchsorted(edges, values)
         return self.place(dimension, np.bincount(bins, values) / np.bincount(bins), edges)

@@ -120,15 +120,14 @@ class EntropyFloor(nn.Module):
     λ is a Lagrange multiplier: it rises while H is below β, and falls towards zero above it.
     """
 
-    def __init__(self, floor: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.floor = floor
         self.log_temperature = nn.Parameter(torch.tensor([math.log(0.1)]))
 
-    def forward(self, entropy: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, entropy: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
         """A term to add to the loss, which has a gradient but a value of zero, and λ."""
         temperature = self.log_temperature[0].exp()
-        term = temperature * (entropy.detach() - self.floor) - temperature.detach() * entropy
+        term = temperature * (entropy.detach() - floor) - temperature.detach() * entropy
         return term - term.detach(), temperature
 
 

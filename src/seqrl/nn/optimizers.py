@@ -1,5 +1,6 @@
 """Optimisers that never wait for the host: learning rates are tensors, set from outside."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -39,6 +40,13 @@ def warm_up(share: float, anneal: bool, spent: float) -> float:
     if spent < share:
         return spent / share
     return (1 - spent) / (1 - share) if anneal else 1.0
+
+
+def cosine(share: float, spent: float) -> float:
+    """It rises over a `share` of the budget, then falls along a cosine, to no less than a tenth."""
+    if spent < share:
+        return spent / share
+    return max(0.1, (1 + math.cos(math.pi * (spent - share) / (1 - share))) / 2)
 
 
 def annealed(spent: float) -> float:

@@ -58,9 +58,12 @@ class Ranked(Standard):
 
     def forward(self, states: Tensor, now: Tensor) -> Tensor:
         x = states.flatten(0, 1).T.contiguous()  # [S, n × H]
-        below = (torch.searchsorted(self.knots, x) - 1).clamp(0, QUANTILES - 1)
+        first, beyond = (torch.searchsorted(self.knots, x, right=side) for side in (False, True))
+        below = (first - 1).clamp(0, QUANTILES - 1)
         low, high = self.knots.gather(1, below), self.knots.gather(1, below + 1)
         places = below + ((x - low) / (high - low + 1e-9)).clamp(0, 1)
+        # A value that repeats, such as a category's, goes to the middle of its ranks.
+        places = torch.where(beyond > first, (first + beyond - 1) / 2, places)
         return (2 * places / QUANTILES - 1).T.reshape(states.shape)
 
     def restore(self, scaled: Tensor, now: Tensor) -> Tensor:

@@ -15,10 +15,10 @@ from seqrl.policy.steppers import Stepper
 
 
 class Plan(NamedTuple):
-    """The future that a planner intends, in raw units. The first row is the present."""
+    """The future that a planner intends, in raw units."""
 
     steps: np.ndarray
-    """[H] How many steps ahead each row is."""
+    """[H] How many steps ahead each row is. The present is 0."""
     observations: Tree
     """[H, ...] Laid out as in a dataset."""
     actions: Tree | None
@@ -151,10 +151,10 @@ class Actor:
             )
         if not self._slot.steps:
             raise SeqrlError("There is no plan before an episode's first action. Call act first.")
-        actions = state.get("plan_actions")
+        seen, actions = task.observation_space, state.get("plan_actions")
         return Plan(
             steps=state["plan_steps"][0].astype(int),
-            observations=task.observation_space.unpack_rows(state["plan_observations"][0]),
+            observations=seen.unpack_rows(state["plan_observations"][0].clip(seen.low, seen.high)),
             actions=None if actions is None else task.action_space.unpack_rows(actions[0]),
         )
 

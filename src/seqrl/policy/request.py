@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, FiniteFloat, PositiveInt
 
-from seqrl.data.spaces import Space, Tree
+from seqrl.data.spaces import Space, Tree, walk
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.records import Record
@@ -99,8 +99,24 @@ def packed_goal(task: Task, goal: Tree) -> np.ndarray:
                 f"{', '.join(space.names('goal'))}."
             )
         goal = goal[0] if space.size == 1 else goal
+    else:
+        goal = _by_name(goal, space.names("goal"))
     packed = np.empty(space.size, np.float32)
     space.pack(goal, packed, (), "goal")
     if (packed < space.low).any():
         raise SeqrlError(f"The goal is {packed}. A histogram cannot have a share below 0.")
     return packed
+
+
+def _by_name(goal: Mapping[Any, Any], names: list[str]) -> dict[str, Any]:
+    """Arrays under keys, however nested, become one value for each name that ends in their key."""
+    cells: dict[str, Any] = {}
+    for path, value in walk(goal):
+        key = ".".join(map(str, path)).strip().casefold()
+        cells |= (
+            {f"{key}_{i}": x for i, x in enumerate(np.ravel(value))}
+            if np.ndim(value)
+            else {key: value}
+        )
+    by_key = {x: cells[k] for x in names for k in cells if x.casefold().endswith(f".{k}")}
+    return by_key | cells

@@ -34,8 +34,10 @@ def save_checkpoint(trainer: Trainer, path: Path) -> None:
 def load_checkpoint(trainer: Trainer, path: Path) -> None:
     try:
         tensors = safetensors.torch.load(path.read_bytes())
+        learned = {f"model/{name}" for name in trainer.model.state_dict()}
         for name, tensor in _model_tensors(trainer).items():
-            tensor.copy_(tensors[name])
+            if name in tensors or name in learned:  # a constant is rebuilt, and need not be there
+                tensor.copy_(tensors[name])
         for prefix, optimizer in _optimizers(trainer).items():
             state: dict[int, dict[str, Tensor]] = {}
             for key in (key for key in tensors if key.startswith(prefix)):

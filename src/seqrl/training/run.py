@@ -50,7 +50,7 @@ def check_folder(folder: Path, resume: bool, overwrite: bool) -> None:
             "its run with --overwrite (overwrite=True)."
         )
     check_replaceable(folder)
-    if (taken := names & {PLAN, METRICS, CHECKPOINT}) and not _stored_plan(folder):
+    if (taken := names & {PLAN, METRICS, CHECKPOINT}) and not stored_plan(folder):
         raise SeqrlError(
             f"{folder / min(taken)} is damaged or not seqrl's. Move it, or choose another folder."
         )
@@ -74,7 +74,7 @@ def open_run(
         for leftover in folder.glob(f".*{PARTIAL}"):
             leftover.unlink()
         plan = {"library": "seqrl", "format_version": FORMAT_VERSION, **plan}
-        if resume and (stored := _stored_plan(folder)):
+        if resume and (stored := stored_plan(folder)):
             _check_same(folder, stored, plan)
             if (folder / CHECKPOINT).exists():
                 load_checkpoint(trainer, folder / CHECKPOINT)
@@ -87,7 +87,7 @@ def open_run(
         lock.release()
 
 
-def _stored_plan(folder: Path) -> dict[str, Any] | None:
+def stored_plan(folder: Path) -> dict[str, Any] | None:
     return read_own_json(folder / PLAN)
 
 
@@ -97,7 +97,8 @@ def _check_same(folder: Path, stored: dict[str, Any], plan: dict[str, Any]) -> N
             f"{folder} was trained on other data, or read it another way. Resume with the same "
             "data, options and environment, or start a new run."
         )
-    changed = [f"{k} was {stored.get(k)}, not {v}" for k, v in plan.items() if stored.get(k) != v]
+    # A setting that the run does not record did not exist when it began.
+    changed = [f"{k} was {stored[k]}, not {v}" for k, v in plan.items() if stored.get(k, v) != v]
     if changed:
         raise SeqrlError(
             f"{folder} was started with other settings: {'; '.join(changed)}. Resume with the same "
