@@ -30,7 +30,7 @@ class Values(nn.Module):
         self.discount, self.value = discount, Mlp(state_size, 1)
         self.slow = copy.deepcopy(self.value).requires_grad_(False)
         self.centre, self.scale = nn.Buffer(torch.zeros(())), nn.Buffer(torch.zeros(()))
-        self.variance = nn.Buffer(torch.ones(()))  # of the temporal-difference errors
+        self.variance = nn.Buffer(torch.zeros(()))  # of the temporal-difference errors
 
     def prepare(
         self, data: Dataset, sampler: WindowSampler, states: States, noise: float, noisy: int
