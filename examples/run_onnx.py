@@ -7,7 +7,8 @@ import onnxruntime
 
 
 class OnnxController:
-    def __init__(self, path):
+    def __init__(self, path, seed=None):
+        self.rng = np.random.default_rng(seed)
         self.session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
         self.about = json.loads(self.session.get_modelmeta().custom_metadata_map["seqrl"])
         self.outputs = [output.name for output in self.session.get_outputs()]
@@ -29,6 +30,8 @@ class OnnxController:
         if isinstance(observation, dict):
             row = {name.casefold(): value for name, value in observation.items()}
             observation = [self._number(x, row[x["name"].casefold()]) for x in columns]
+        if "noise" in self.inputs:
+            others.setdefault("noise", self.rng.standard_normal(self.inputs["noise"].size, "f4"))
         for name, value in {"observation": observation, **others}.items():
             if name in self.inputs:
                 self.inputs[name][0] = value

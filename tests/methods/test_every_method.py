@@ -56,12 +56,13 @@ def test_it_learns_and_acts_alike_in_torch_in_onnx_and_exported(name, tmp_path):
         np.testing.assert_allclose(ours, theirs, atol=1e-2)
 
     policy.export(tmp_path / "policy.onnx")
-    deployed, actor = OnnxController(tmp_path / "policy.onnx"), through_torch(trained).actor(seed=3)
-    rng, space = np.random.default_rng(3), policy.task.observation_space
+    deployed, actor = (
+        OnnxController(tmp_path / "policy.onnx", seed=3),
+        through_torch(trained).actor(seed=3),
+    )
+    space = policy.task.observation_space
     for step in range(6):
         observation, others = row(data.observations, step), {"reward": float(step > 1)}
-        if "noise" in deployed.inputs:
-            others["noise"] = rng.standard_normal(deployed.inputs["noise"].size, np.float32)
         if name == "goal":
             others["goal"] = observation["desired_goal"]
         action, _ = deployed.act(np.hstack(space.split(observation, "observation")), **others)

@@ -49,12 +49,8 @@ class Rounds:
         self, logged: Dataset | None, taken: int, parent: Policy | None, origin: dict[str, Any]
     ) -> Policy:
         """Start from `logged` episodes, a `parent` or both, with `taken` steps already spent."""
-        method, job, device, self.taken = (
-            self.method,
-            self.job,
-            choose_device(self.job.device),
-            taken,
-        )
+        method, job, device = self.method, self.job, choose_device(self.job.device)
+        self.taken = taken
         with training_on(device, job.seed):
             model, player = method.build(self.task), method.build(self.task)
             assert isinstance(player, ImprovingModel)
@@ -64,26 +60,24 @@ class Rounds:
             if logged:
                 self.buffer = Buffer.of_data(logged).trimmed(method.buffer_episodes, "best")
             else:
-                self.buffer = self._play(
-                    model, {"target_return": method.exploration_return}, FIRST_ROUNDS
-                )
+                wishes = {"target_return": method.exploration_return}
+                self.buffer = self._play(model, wishes, FIRST_ROUNDS)
             model.to(device).prepare(self.buffer.dataset(self.task))
             model.capturable = False  # the data changes with every round
             trainer = Trainer(model, device)
             trainer.seconds = trainer.setup = time.perf_counter() - self.began
 
-            inputs: dict[str, Any] = {"env": self.environment.name}
-            if parent:
-                inputs |= {
-                    "data": logged and logged.fingerprint,
-                    "parent": parent.config.weights_sha256,
-                }
-            else:  # an environment may not give the same random episodes again
-                inputs |= {"data": None, "task": self.task.model_dump_json()}
-            with job.running(trainer, method, inputs) as report:
+            with job.running(trainer, method, self._inputs(logged, parent)) as report:
                 self._repeat(trainer, report)
                 origin = origin | {"env": self.environment.name, "env_steps": self.taken}
                 return job.finish(trainer, method, self._task_now(), origin)
+
+    def _inputs(self, logged: Dataset | None, parent: Policy | None) -> dict[str, Any]:
+        """What a resumed run must start from too. Its random episodes may differ."""
+        if parent is None:
+            return {"env": self.environment.name, "data": None, "task": self.task.model_dump_json()}
+        data, weights = logged and logged.fingerprint, parent.config.weights_sha256
+        return {"env": self.environment.name, "data": data, "parent": weights}
 
     def _repeat(self, trainer: Trainer, report: Report) -> None:
         method, self.began = self.method, time.perf_counter() - trainer.seconds
@@ -95,14 +89,12 @@ class Rounds:
             self._train(trainer, 0, report)
         while self._spent(trainer, self.taken) < 1:
             before, rng = self.taken, np.random.default_rng([self.job.seed, self.taken, 1])
-            played = self._play(
-                trainer.model, method.exploration(self.buffer.dataset(self.task), rng)
-            )
+            wishes = method.exploration(self.buffer.dataset(self.task), rng)
+            played = self._play(trainer.model, wishes)
             if self.taken != self.job.env_steps:  # else the budget has cut the episode short
                 self.earned = played.mean_return
-            self.buffer = self.buffer.joined(played).trimmed(
-                method.buffer_episodes, method.buffer_keeps
-            )
+            grown = self.buffer.joined(played)
+            self.buffer = grown.trimmed(method.buffer_episodes, method.buffer_keeps)
             trainer.model.prepare(self.buffer.dataset(self.task))
             self._train(trainer, before, report)
 
@@ -115,13 +107,8 @@ class Rounds:
         room = left // min(self.horizon, 2 * longest)
         count = max(1, min(rounds * self.method.round_episodes, room if rounds == 1 else room // 2))
         stepper, request = partial(TorchStepper, self.player), Request(**wishes)
-        rollouts = Rollouts.of(
-            self._task_now() if self.taken else self.task,
-            stepper,
-            self.environment,
-            request,
-            self.horizon,
-        )
+        task = self._task_now() if self.taken else self.task
+        rollouts = Rollouts.of(task, stepper, self.environment, request, self.horizon)
         rollouts = replace(rollouts, record=True, horizon=min(self.horizon, left // count))
         first = int(np.random.default_rng([self.job.seed, self.taken, 2]).integers(*SEEDS))
         episodes = rollouts.run(range(first, first + count))
@@ -137,11 +124,7 @@ class Rounds:
             trainer.seconds = time.perf_counter() - self.began
             if not self.job.env_steps and self._spent(trainer, self.taken) >= 1:
                 break
-        kept = {
-            **self.buffer.arrays,
-            "taken": np.array(self.taken),
-            "earned": np.array(self.earned),
-        }
+        kept = self.buffer.arrays | {"taken": np.array(self.taken), "earned": np.array(self.earned)}
         trainer.extras = {name: torch.from_numpy(x) for name, x in kept.items()}
         metrics = {"env_steps": self.taken, "return": self.earned, **trainer.metrics(done)}
         report(min(self._spent(trainer, self.taken), 1), metrics)

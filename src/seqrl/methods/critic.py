@@ -48,7 +48,7 @@ class Critic(Values):
         self.actor = Mlp(state_size, self.size + 2 * encode.size)
         self.resolution = nn.Buffer(torch.ones(()))  # differences in Q below this mean little
         self.steepness = nn.Buffer(torch.zeros(()))  # the mean of |∇Q|²
-        self.confidence = nn.Buffer(torch.zeros(()))
+        self.updates = nn.Buffer(torch.zeros(()))
 
     def pull(self, prediction: Prediction, states: Tensor, strength: Tensor) -> Prediction:
         """A policy's `prediction`, moved by `strength` [n, 1] times the pull.
@@ -56,23 +56,14 @@ class Critic(Values):
         Once pulled from one episode's path onto another's, a policy has a history that it never
         saw. So its action is first brought within what the data did in this state.
         """
-        proposal, active = self._proposal(states, None), (strength > 0) & (self.confidence >= 1)
+        proposal, active = self._proposal(states, None), (strength > 0) & (self.updates > SETTLING)
         room = LEEWAY * proposal.spreads.clamp(min=SMALLEST_SPREAD)
         excess = prediction.means - proposal.means
         shift = torch.minimum(torch.maximum(excess, -room), room) - excess
-        choices = []
-        for own, usual, tilt in zip(
-            prediction.logits, proposal.logits, proposal.tilts, strict=True
-        ):
-            legal = own > HIDDEN / 2
-            usual = torch.where(legal, usual, HIDDEN).softmax(-1)
-            supported = usual >= SUPPORTED * usual.amax(-1, keepdim=True)
-            tilt = tilt - torch.where(supported, tilt, HIDDEN).amax(-1, keepdim=True)
-            tilt = torch.where(supported, tilt, -2 * LARGEST_TILT)
-            pulled = (own.softmax(-1) + OPENNESS * usual + 1e-30).log() + strength * tilt
-            choices.append(torch.where(legal & active, pulled, own))
+        choices = zip(prediction.logits, proposal.logits, proposal.tilts, strict=True)
         return prediction._replace(
-            logits=choices, shift=active * (shift + strength * proposal.shift)
+            logits=[torch.where(active, _tilted(*x, strength), x[0]) for x in choices],
+            shift=active * (shift + strength * proposal.shift),
         )
 
     def loss(self, batch: object) -> tuple[Tensor, Tensors]:
@@ -84,7 +75,7 @@ class Critic(Values):
         loss = (q - targets).square().mean() + (optimism * gaps.square()).mean()
         td_error = (q.detach() - targets).abs().mean()
         self.resolution.lerp_(td_error, 0.05)
-        self.confidence.add_(1 / SETTLING)
+        self.updates.add_(1)
         loss = loss + self._actor_loss(rows, states, logged, gaps.detach())
         return loss, {"td_error": td_error, "value": self.centre + self.scale * targets.mean()}
 
@@ -111,9 +102,8 @@ class Critic(Values):
             return Proposal(means.tanh(), spreads, shift, [], [])
         logits, tilts = outputs[:, 3 * size :].chunk(2, dim=-1)
         logits = logits if legal is None else torch.where(legal, logits, HIDDEN)
-        return Proposal(
-            means.tanh(), spreads, shift, *map(self._choices, (logits, LARGEST_TILT * tilts))
-        )
+        choices = self._choices(logits), self._choices(LARGEST_TILT * tilts)
+        return Proposal(means.tanh(), spreads, shift, *choices)
 
     def _choices(self, x: Tensor) -> list[Tensor]:
         return list(x.split(self.counts, dim=-1)) if self.counts else []
@@ -131,6 +121,17 @@ class Critic(Values):
         lengths = slopes.norm(dim=-1, keepdim=True)
         self.steepness.lerp_(lengths.square().mean(), 0.02)
         return slopes / (torch.maximum(self.steepness.sqrt(), lengths / STEEPEST) + 1e-20)
+
+
+def _tilted(own: Tensor, usual: Tensor, tilt: Tensor, strength: Tensor) -> Tensor:
+    """A policy's `own` logits for one discrete action, given the `usual` ones and their tilt."""
+    legal = own > HIDDEN / 2
+    usual = torch.where(legal, usual, HIDDEN).softmax(-1)
+    supported = usual >= SUPPORTED * usual.amax(-1, keepdim=True)
+    tilt = tilt - torch.where(supported, tilt, HIDDEN).amax(-1, keepdim=True)
+    tilt = torch.where(supported, tilt, -2 * LARGEST_TILT)
+    pulled = (own.softmax(-1) + OPENNESS * usual + 1e-30).log() + strength * tilt
+    return torch.where(legal, pulled, own)
 
 
 def _joined(states: Tensor, actions: Tensor) -> Tensor:

@@ -16,7 +16,6 @@ from seqrl.nn.optimizers import annealed, optimizers
 
 States = Callable[[Tensor], Tensor]  # from rows [...] to their states' features [..., S]
 
-FORFEIT = 0.5
 TRANSITIONS = 256  # in an update
 FOLLOWING = 0.05  # how fast the target network follows; values spread one step in 1 / this updates
 LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.1
@@ -39,10 +38,10 @@ class Values(nn.Module):
         assert data.rewards is not None and data.returns is not None
         self.sampler, self.states, self.noise, self.noisy = sampler, states, noise, noisy
         rewards, stops = data.rewards.astype(np.float32), data.ends[data.terminated] - 1
-        # A termination forfeits the rest of the horizon. The discount alone would hide most of
+        # A termination forfeits half a horizon, on average. The discount alone would hide most of
         # that, and a fall would seem a fair price for a little more speed.
         usual = (data.returns.sum() - rewards[stops].sum()) / max(1, data.steps - len(stops))
-        rewards[stops] -= usual * max(0, data.time_limit * FORFEIT - 1 / (1 - self.discount))
+        rewards[stops] -= usual * max(0, data.time_limit / 2 - 1 / (1 - self.discount))
         if not self.scale:  # fine-tuning keeps the units that the networks have learned
             tails = np.where(data.terminated, 0, data.returns / data.lengths / (1 - self.discount))
             returns = returns_to_go(data.replace(rewards=rewards), tails, self.discount)
@@ -81,8 +80,7 @@ class Values(nn.Module):
             slow, fast = (list(x.parameters()) for x in (self.slow, self.value))
             torch._foreach_lerp_(slow, fast, FOLLOWING)  # type: ignore[arg-type]
 
-        weights, hidden = self.parameters(), hidden_matrices(self)
-        chosen = optimizers(weights, hidden, LEARNING_RATE, WEIGHT_DECAY)
+        chosen = optimizers(self.parameters(), hidden_matrices(self), LEARNING_RATE, WEIGHT_DECAY)
         return Phase(self.loss, chosen, annealed, after_step=follow)
 
     @torch.no_grad()
