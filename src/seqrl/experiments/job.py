@@ -48,14 +48,10 @@ class Job(Budget):
         with ExitStack() as stack:
             run = None
             if self.out:
-                plan = {
-                    "method": method.name,
-                    **self.model_dump(include={*Budget.model_fields, "seed"}),
-                }
-                plan = inputs | plan | method.model_dump(mode="json")
-                run = stack.enter_context(
-                    open_run(self.out, trainer, plan, self.resume, self.overwrite)
-                )
+                budget = self.model_dump(include={*Budget.model_fields, "seed"})
+                plan = inputs | {"method": method.name} | budget | method.model_dump(mode="json")
+                opened = open_run(self.out, trainer, plan, self.resume, self.overwrite)
+                run = stack.enter_context(opened)
             show = stack.enter_context(progress_bar(self.progress))
 
             def report(spent: float, metrics: Metrics) -> None:

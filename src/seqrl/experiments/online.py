@@ -92,20 +92,14 @@ def _fitted(data: Dataset, task: Task) -> Dataset:
     ours, theirs = ((*x.observation_space.leaves, *x.action_space.leaves) for x in (task, data))
 
     def fits(own: Leaf, other: Leaf) -> bool:
-        same = all(getattr(own, x) == getattr(other, x) for x in LAYOUT)
-        return same and not (
-            own.categorical and own.strays(np.array([other.low, other.high])).any()
-        )
+        if any(getattr(own, x) != getattr(other, x) for x in LAYOUT):
+            return False
+        return not (own.categorical and own.strays(np.array([other.low, other.high])).any())
 
-    masks = (
-        data.legal_actions is None or data.action_space.categories == task.action_space.categories
-    )
-    if (
-        data.rewards is None
-        or len(ours) != len(theirs)
-        or not all(map(fits, ours, theirs))
-        or not masks
-    ):
+    alike = len(ours) == len(theirs) and all(map(fits, ours, theirs))
+    if data.legal_actions is not None:
+        alike &= data.action_space.categories == task.action_space.categories
+    if data.rewards is None or not alike:
         raise SeqrlError(
             f"The data ({data.observation_space} -> {data.action_space}) must have rewards, and "
             f"the policy's columns ({task.observation_space} -> {task.action_space})."

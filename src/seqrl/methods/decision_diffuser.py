@@ -1,5 +1,6 @@
 """The Decision Diffuser (Ajay et al., 2023): plans of states, with classifier-free guidance."""
 
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,7 +15,8 @@ from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
 from seqrl.methods.conditions import Condition
 from seqrl.methods.contract import Model, Tensors
-from seqrl.methods.denoising import Denoising, DenoisingModel, each, row_at
+from seqrl.methods.denoising import DenoisingModel, each, row_at
+from seqrl.methods.denoising_settings import Denoising
 from seqrl.methods.return_settings import PAPER_RETURN, ReturnSettings
 from seqrl.methods.training_settings import PLAIN
 from seqrl.nn.diffusion import Level
@@ -122,7 +124,7 @@ class GuidedStates(DenoisingModel):
     def loss(self, batch: Tensor) -> tuple[Tensor, Tensors]:
         labels, size = self.sampler.take(self.sampler.labels, batch), self.condition.size
         returns = self.condition(labels[:, None, :size])[:, 0]
-        # One of the conditions that hold, or none.
+        # The denoiser sees one of the conditions that hold, or none. The inverse sees several.
         holds = torch.cat([torch.ones_like(returns), labels[:, size:]], dim=1)
         shown = F.one_hot((holds * torch.rand_like(holds)).argmax(1), self.kinds) * holds
         shown = shown * (torch.rand_like(holds[:, :1]) >= self.settings.condition_dropout)
@@ -132,17 +134,15 @@ class GuidedStates(DenoisingModel):
 
         clean = self.scaled_states(self.rows_from(batch))
         noisy, level, wanted = self.corrupt(clean)
-        predicted = self.denoiser(
-            noisy, torch.cat([self.level_features(level, noisy), embedding], 1)
-        )
+        given = torch.cat([self.level_features(level, noisy), embedding], dim=1)
+        predicted = self.denoiser(noisy, given)
         planned = clean[:, 1]
         if self.settings.inverse_reads_plans:
             planned = self.cleaned(noisy, level, predicted.detach())[:, 1].clamp(-10, 10)
         pair = torch.stack([clean[:, 0], planned], dim=1)
         prediction = self.head(self.between(pair, told), self.sampler.legal_at(batch))
-        inverse = self.head.loss(
-            prediction, self.head.encode(self.sampler.actions_at(batch))
-        ).mean()
+        logged = self.head.encode(self.sampler.actions_at(batch))
+        inverse = self.head.loss(prediction, logged).mean()
         return self.error(predicted, wanted, batch) + inverse, {"inverse_loss": inverse}
 
     def between(self, pair: Tensor, embedding: Tensor) -> Tensor:
@@ -176,12 +176,10 @@ class GuidedStates(DenoisingModel):
             return (outputs.unflatten(0, (-1, 1 + self.kinds)) * weights[..., None, None]).sum(1)
 
         known = self.rescaled(now[:, None].expand(-1, rows, -1))
-        plans, age, new = self.follow(
-            state, now, lambda: self.generate(state, inputs, known, predict)
-        )
-        ahead = torch.cat(
-            [now[:, None], row_at(plans, age + 1)[:, None].expand(-1, rows - 1, -1)], 1
-        )
+        make_plans = partial(self.generate, state, inputs, known, predict)
+        plans, age, new = self.follow(state, now, make_plans)
+        following = row_at(plans, age + 1)[:, None].expand(-1, rows - 1, -1)
+        ahead = torch.cat([now[:, None], following], dim=1)
         wanted = (embeddings[:, 1:] * (weights[:, 1:, None] > 0)).sum(1)
         hidden = self.between(self.rescaled(ahead)[:, :2], wanted)
         return self.head.act(self.head(hidden, inputs.get("legal"))), new | remembered

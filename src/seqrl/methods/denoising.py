@@ -1,4 +1,4 @@
-"""The settings and the model that Diffuser and the Decision Diffuser share.
+"""The model that Diffuser and the Decision Diffuser share.
 
 A plan is [H, S + ·]: for each row a state and whatever the method adds. Row 0 is the present.
 """
@@ -6,125 +6,25 @@ A plan is [H, S + ·]: for each row a state and whatever the method adds. Row 0 
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
-from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Phase, Tensors
-from seqrl.methods.planning import MOST_NUMBERS, Planner, PlanningModel, own_weights
+from seqrl.methods.denoising_settings import LEVEL_FEATURES, Denoising
+from seqrl.methods.planning import PlanningModel, own_weights
 from seqrl.nn import diffusion
-from seqrl.nn.denoisers import GROUPS, FlatNetwork, LevelEmbedding, TemporalUnet
-from seqrl.nn.diffusion import Level, Sampler, Schedule
+from seqrl.nn.denoisers import LevelEmbedding
+from seqrl.nn.diffusion import Level
 from seqrl.nn.encoders import constant
 from seqrl.nn.mlp import hidden_matrices
 from seqrl.nn.plan_scaling import SCALINGS
-from seqrl.records import NonNegative, Positive, Share
 
-LEVEL_FEATURES = 32
 WIDEST = 5.0  # deviations
 MOST_EXPORTED_STEPS = 20  # each step is another copy of the network's operations
-Multipliers = Annotated[
-    tuple[PositiveInt, ...],
-    Field(min_length=2),
-    BeforeValidator(lambda x: x.split(",") if isinstance(x, str) else x),
-]
-
-
-class Denoising(Planner):
-    acting_fields: ClassVar[tuple[str, ...]] = (
-        *("sampler", "sampling_steps", "temperature", "warm_start", "replan_every", "guidance"),
-    )
-
-    plan_rows: Annotated[int, Field(ge=2)] = 9
-    """States in a plan, the present one included."""
-    plan_span: PositiveInt | None = None
-    """Steps from its first row to its last. If more than the rows, a plan is fine at first and
-    gets coarser. By default each row is one step."""
-    denoiser: Literal["mlp", "unet"] = "mlp"
-    """One residual network over the flattened plan, or the temporal U-Net."""
-    width: PositiveInt = 256
-    """Of the network, or of the U-Net's first level."""
-    layers: PositiveInt = 3
-    """For mlp: its hidden layers."""
-    multipliers: Multipliers = (1, 2, 4)
-    """For unet: the width of each level, as a multiple of the first."""
-    scaling: Literal["relative", "standard", "rank"] = "relative"
-    """States as changes from the present, standardised, or as ranks from -1 to 1."""
-    predicts: Literal["clean", "noise"] = "clean"
-    """What the denoiser is trained to give."""
-    schedule: Schedule = "cosine"
-    """Of the noise levels."""
-    noise_levels: PositiveInt = 100
-    """In training."""
-    average: Share = 0.0
-    """Act with a moving average of the weights that keeps this share at each update."""
-    batch_size: PositiveInt | None = 256
-    """Plans in an update."""
-    learning_rate: Positive = 3e-3
-    """At its peak."""
-    sampler: Sampler = "ddim"
-    """How to go from one noise level to the next."""
-    sampling_steps: PositiveInt = 5
-    """Passes of the denoiser for one plan."""
-    temperature: NonNegative = 0.25
-    """A factor on all noise in sampling. Below 1, plans keep to what is likeliest."""
-    warm_start: Share = 0.0
-    """Start from the last plan, noised to this share of the levels. 0 starts from noise alone."""
-    replan_every: PositiveInt = 1
-    """Steps for which a plan is followed. Above 1 the actor runs in PyTorch and not in ONNX, so it
-    pays only for a large denoiser."""
-
-    @model_validator(mode="after")
-    def _check_plan(self) -> Self:
-        rows, halvings = self.plan_rows, len(self.multipliers) - 1
-        if self.denoiser == "unet" and (rows % 2**halvings or self.width % GROUPS):
-            raise SeqrlError(
-                f"This U-Net needs plan_rows ({rows}) to be a multiple of {2**halvings}, and width "
-                f"({self.width}) of {GROUPS}."
-            )
-        span = self.plan_span or rows - 1
-        if span < rows - 1 or self.offsets()[-1] != span:
-            raise SeqrlError(
-                f"{rows} rows cannot span {span} steps. Change plan_rows or plan_span."
-            )
-        if self.sampling_steps > (levels := self.warm_level or self.noise_levels):
-            raise SeqrlError(f"sampling_steps cannot exceed the {levels} levels that it descends.")
-        if self.replan_every >= rows or self.offsets()[self.replan_every] != self.replan_every:
-            raise SeqrlError(
-                f"replan_every is {self.replan_every}, but a plan has a row for the steps "
-                f"{self.offsets().tolist()} only. Replan more often, or raise plan_rows."
-            )
-        return self
-
-    @property
-    def warm_level(self) -> int:
-        return int(np.ceil(self.warm_start * self.noise_levels))
-
-    def offsets(self) -> np.ndarray:
-        """[H] The step of each row. The first two are always 0 and 1."""
-        rows = np.arange(self.plan_rows)
-        extra = (self.plan_span or rows[-1]) - rows[-1]
-        return rows + (extra * ((rows - 1).clip(min=0) / max(1, rows[-1] - 1)) ** 2.5).astype(int)
-
-    def build_network(
-        self, size: int, given: int, scalar: bool = False
-    ) -> FlatNetwork | TemporalUnet:
-        shape, given = (self.plan_rows, size), LEVEL_FEATURES + given
-        if self.plan_rows * size > MOST_NUMBERS:
-            raise SeqrlError(
-                f"A plan would hold {self.plan_rows * size:,} numbers, and the limit is "
-                f"{MOST_NUMBERS:,}. Lower plan_rows, or use slimdt."
-            )
-        if self.denoiser == "unet":
-            return TemporalUnet(shape, given, [self.width * x for x in self.multipliers], scalar)
-        width, layers = (self.width // 2 or 1, 2) if scalar else (self.width, self.layers)
-        return FlatNetwork(shape, given, width, layers, scalar)
 
 
 class DenoisingModel(PlanningModel):
@@ -152,11 +52,9 @@ class DenoisingModel(PlanningModel):
             return "it skips planning on some steps, which takes a branch; set replan_every to 1"
         if settings.sampling_steps > MOST_EXPORTED_STEPS:
             return f"each pass is written out; set sampling_steps to {MOST_EXPORTED_STEPS} or fewer"
-        return (
-            "rank scaling takes a sorted search, which ONNX lacks"
-            if settings.scaling == "rank"
-            else None
-        )
+        if settings.scaling == "rank":
+            return "rank scaling takes a sorted search, which ONNX lacks; train with another"
+        return None
 
     def prepare(self, data: Dataset) -> None:
         super().prepare(data)
@@ -196,12 +94,12 @@ class DenoisingModel(PlanningModel):
         weights = own_weights(self)
         hidden = [x for x in hidden_matrices(self) if any(x is weight for weight in weights)]
         phase = self.settings.phase(self.loss, weights, hidden)
-        if averages := list(self.averages.buffers()):
-            rate = 1 - self.settings.average
-            return [
-                replace(phase, after_step=lambda: torch._foreach_lerp_(averages, weights, rate))
-            ]
-        return [phase]
+        averages, rate = list(self.averages.buffers()), 1 - self.settings.average
+
+        def follow() -> None:
+            torch._foreach_lerp_(averages, weights, rate)
+
+        return [replace(phase, after_step=follow) if averages else phase]
 
     @torch.no_grad()
     def finish(self) -> None:
@@ -243,16 +141,14 @@ class DenoisingModel(PlanningModel):
             warm = each(state["step"] > 0, copies)
             first = torch.where(warm[:, 0], settings.warm_level, first)
             last = each(self.rescaled(state["plan"][:, self.followers]), copies)
-            x = torch.where(
-                warm[..., None], Level.at(self.signals, first.long()).noised(last, x), x
-            )
+            noised = Level.at(self.signals, first.long()).noised(last, x)
+            x = torch.where(warm[..., None], noised, x)
         steps, known = settings.sampling_steps, each(known, copies)
         levels = [Level.at(self.signals, index) for index in diffusion.spaced(first, steps)]
 
         def adjust(x: Tensor, step: int) -> Tensor:
-            return guide(
-                torch.where(self.known, known, x), levels[step], levels[step + 1], steps - step
-            )
+            x = torch.where(self.known, known, x)
+            return guide(x, levels[step], levels[step + 1], steps - step)
 
         def denoise(x: Tensor, level: Level) -> Tensor:
             return self.cleaned(x, level, predict(x, level))

@@ -19,7 +19,6 @@ from seqrl.nn.encoders import VectorEncoder
 from seqrl.records import NonNegative
 
 LARGEST_ADVANTAGE = 10.0  # in their root mean square
-MOST_NUMBERS = 20_000  # in one plan
 
 
 class Planner(Trained):
