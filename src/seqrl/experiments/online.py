@@ -23,7 +23,6 @@ ENV_STEPS = 100_000  # the default budget
 RANDOM_EPISODES = 50
 LAYOUT = ("path", "shape", "names", "labels", "categorical")
 FINE_RATE = 1e-3  # a policy that is trained faster than this is too unsteady to explore with
-FINE_PULL = 2.0  # online, a pull that goes too far is found out and corrected
 
 
 def train_online(method: Method, environment: Environment, job: Job) -> Policy:
@@ -60,8 +59,7 @@ def finetune_online(
     if job.out and policy.folder and job.out.resolve() == policy.folder.resolve():
         raise SeqrlError(f"{job.out} is the policy to start from. Name a new folder for the run.")
     if method.anneal:  # our recipe, and not a paper's
-        rate = min(method.learning_rate, FINE_RATE)
-        method = method.replace(learning_rate=rate, critic=True, critic_pull=FINE_PULL)
+        method = method.replace(learning_rate=min(method.learning_rate, FINE_RATE), critic=True)
     # A fixed target would hold the policy at what it could do before.
     method = _exploring(method.replace(**{"target_return": None} | changes))
     method = method.replace(critic=method.critic and method.target_return is None)

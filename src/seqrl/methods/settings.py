@@ -152,8 +152,8 @@ class ReturnConditioned(ReturnSettings, Conditioned):
     """In online learning: episodes that are played side by side between spells of training."""
     round_updates: PositiveInt | None = None
     """In online learning: updates in such a spell. By default one for 20 steps, and 50 or more."""
-    buffer_episodes: PositiveInt = 100
-    """In online learning: episodes that are kept to train on."""
+    buffer_episodes: PositiveInt = 1000
+    """In online learning: episodes that are kept. With few, the critic forgets how things fail."""
     buffer_keeps: Literal["latest", "best"] = "latest"
     """In online learning: which episodes stay when the buffer is full."""
     exploration_return: FiniteFloat | None = None

@@ -27,6 +27,8 @@ class UDRL(Injected, ReturnConditioned):
     name = "udrl"
     needs_episodes = True
 
+    buffer_episodes: PositiveInt = 100
+    """In online learning: episodes that are kept."""
     buffer_keeps: Literal["latest", "best"] = "best"
     """In online learning: which episodes stay when the buffer is full."""
     command_episodes: PositiveInt | None = None
