@@ -12,6 +12,7 @@ from seqrl.experiments.offline import train_offline
 from seqrl.experiments.online import finetune_online, train_online
 from seqrl.methods import BUILT_IN, method_loader
 from seqrl.methods.contract import Method
+from seqrl.methods.udrl import UDRL
 from seqrl.policy.policy import Policy, load_policy
 
 Path = str | os.PathLike[str]
@@ -35,8 +36,8 @@ def train(
     """Train a policy on logged episodes.
 
     Args:
-        data: A dataset, or anything that `load_dataset` opens. With None, a return-conditioned
-            method such as udrl learns in `env` from nothing.
+        data: A dataset, or anything that `load_dataset` opens. With None, udrl learns in
+            `env` from nothing.
         method: Settings such as `SlimDT()`, or a method's name.
         steps: Exactly this many updates.
         seconds: Train for this long instead. With neither, the length follows from the data.
@@ -54,9 +55,9 @@ def train(
     job = Job.merged(budget, folder, seed=seed, device=device, progress=progress)
     if data is not None:
         return train_offline(_opened(data), method, env, job)
-    if env is None:
+    if env is None or not isinstance(method, UDRL):  # a forgotten path must not start exploring
         raise SeqrlError(
-            "Give data to learn from or, to learn from nothing, an environment (--env)."
+            "Give data to learn from. Only udrl can do without, given an environment (--env)."
         )
     return train_online(method, Environment.of(env), job)
 

@@ -5,6 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from run_onnx import OnnxController
 from toy_tasks import TINY, FollowTheSign, Reach, reach_data, row, sign_data, through_torch
 
@@ -86,6 +87,14 @@ def test_a_seed_repeats_and_a_broken_run_resumes_to_the_same_weights(name, tmp_p
     policies = train(out=tmp_path, resume=True), train(), train(seed=1)
     resumed, unbroken, other = (policy.config.weights_sha256 for policy in policies)
     assert resumed == unbroken != other
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@each_method
+def test_it_learns_on_a_gpu(name, no_onnx):
+    data, env, good = task_for(name)
+    policy = seqrl.train(data, METHODS[name], steps=400, device="cuda")
+    assert seqrl.evaluate(policy, env, episodes=20).mean_return >= good
 
 
 @pytest.mark.parametrize("name", [x for x in BUILT_IN if x != "goal"])

@@ -155,7 +155,9 @@ def test_the_commands(cli, sign_run, tmp_path):
 
     nothing = ("train", "--out", tmp_path / "udrl", "--method")
     assert "Give data" in cli.refusal(*nothing, "udrl")
-    assert "bc cannot learn online" in cli.refusal(*nothing, "bc", *env)
+    assert "Only udrl" in cli.refusal(*nothing, "slimdt", *env)
+    with pytest.raises(seqrl.SeqrlError, match="bc cannot learn online"):
+        seqrl.finetune(seqrl.train(log, "bc", steps=1), "FollowTheSign-v0")
     assert "use finetune" in cli.refusal(*nothing, "udrl", log, "--env-steps", 5)
     assert cli.json(*nothing, "udrl", *env, "--steps", 5, *quick)["steps"] == 5
 

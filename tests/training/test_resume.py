@@ -9,6 +9,7 @@ import time
 from unittest import mock
 
 import pytest
+import safetensors.torch
 from toy_tasks import TINY, sign_data
 
 import seqrl
@@ -121,3 +122,19 @@ def test_a_damaged_checkpoint_and_another_seed_are_refused(tmp_path):
     with pytest.raises(seqrl.SeqrlError, match="Delete it to resume from the start"):
         train(tmp_path, resume=True)
     assert train(tmp_path, overwrite=True, seed=1).config == seqrl.load_policy(tmp_path).config
+
+
+def test_a_run_resumes_without_settings_and_constants_that_were_added_since(unbroken, tmp_path):
+    with (
+        mock.patch("os.fsync", side_effect=[None] * 5 + [KeyboardInterrupt]),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        train(tmp_path)
+    plan = json.loads((tmp_path / "run.json").read_text())
+    del plan["critic_pull"]
+    (tmp_path / "run.json").write_text(json.dumps(plan))
+    tensors = safetensors.torch.load((tmp_path / "checkpoint.safetensors").read_bytes())
+    del tensors["model/encode.order"]
+    safetensors.torch.save_file(tensors, tmp_path / "checkpoint.safetensors")
+    train(tmp_path, resume=True)
+    assert outcome(tmp_path) == unbroken

@@ -51,10 +51,10 @@ def targets(args: Namespace) -> dict[str, Any]:
     if args.data:
         data, index = read_data(args), args.demonstration_episode
         wishes["demonstration"] = data if index is None else data.episode(index)
-    elif stray := [
-        x for x in (*TABLE_FLAGS, "demonstration_episode") if getattr(args, x, None) is not None
-    ]:
-        raise SeqrlError(f"--{stray[0].replace('_', '-')} needs --demonstration DATA.")
+        return wishes
+    for name in (*TABLE_FLAGS, "demonstration_episode"):
+        if getattr(args, name, None) is not None:
+            raise SeqrlError(f"--{name.replace('_', '-')} needs --demonstration DATA.")
     return wishes
 
 

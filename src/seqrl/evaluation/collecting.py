@@ -41,10 +41,8 @@ def collect(
         raise SeqrlError("Random actions have no target. Give a policy, or leave the target out.")
     else:
         horizon = environment.step_cap(plan.max_steps) or RANDOM_STEP_CAP
-        task, make_stepper = (
-            Task.unseen(seen, chosen, horizon),
-            partial(RandomStepper, seen, chosen),
-        )
+        task = Task.unseen(seen, chosen, horizon)
+        make_stepper = partial(RandomStepper, seen, chosen)
         rollouts = Rollouts.of(task, make_stepper, environment, Request(), horizon)
     played = replace(rollouts, record=True).run(plan.seeds)
 
