@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     )
     add("--preset", choices=["paper"], help="the publication's settings instead of our best recipe")
     add("--env", metavar="ID", help="where the policy will run: checks spaces, sets the horizon")
-    add_job_arguments(parser, default_critic="the data decides")
+    add_job_arguments(parser, default_critic="off, unless there is no data")
     add_data_arguments(parser, nargs="*", more=". With none, udrl learns in --env from nothing")
     if any(word.startswith(("--method", f"--{MODEL}")) for word in argv):
         early = ArgumentParser(parser.prog, add_help=False, allow_abbrev=False)

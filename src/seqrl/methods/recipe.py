@@ -28,7 +28,7 @@ def recipe(settings: Any, data: Dataset) -> dict[str, Any]:
         "return_noise": lambda: _return_noise(data),
         "return_encoding": lambda: "total" if _rewards_come_late(data) else "rate",
         "baseline": lambda: data.continuing or _luck(data) > 0.25,
-        "critic": lambda: False,
+        "critic": lambda: False,  # offline, its gain is too uneven to impose
         "updates": lambda: max(
             2500, round(15 * math.sqrt(data.steps)), 2 * data.steps // STEPS_IN_A_BATCH
         ),
