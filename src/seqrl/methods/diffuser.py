@@ -163,7 +163,6 @@ class ToReturn(StatesAndActions):
 
     def prepare(self, data: Dataset) -> None:
         super().prepare(data)
-        self.sampler.label(np.zeros((data.steps, 0), np.float32), self.settings.weights(data))
         self.appraisal.prepare(data, self)
         if not self.appraisal.values:
             self.centre.copy_(self.appraisal.returns.mean())

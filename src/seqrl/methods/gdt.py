@@ -159,7 +159,8 @@ class Learned(Summary):
 
     def relabel(self, windows: Windows, sampler: WindowSampler) -> Windows:
         episodes = sampler.episodes_of(windows.rows[:, -1])[:, None]
-        starts, lengths = sampler.starts[episodes], (sampler.ends - sampler.starts)[episodes]
+        starts = sampler.starts[episodes]
+        lengths = sampler.ends[episodes] - starts
         # One state from each equal part of the episode.
         shifts = torch.rand(starts.shape, dtype=torch.float64, device=sampler.home)
         places = torch.arange(GLIMPSES, device=sampler.home) + shifts

@@ -44,10 +44,6 @@ class Appraising(Planner):
     favour: Annotated[float, Field(ge=0, le=50)] = 5.0
     """How strongly to prefer the better episodes when sampling. 0 draws all alike."""
 
-    def check_rewards(self, data: Dataset, remedy: str) -> None:
-        if data.rewards is None:
-            raise SeqrlError(f"{self.name} learns from rewards, and this data has none. {remedy}")
-
     def weights(self, data: Dataset) -> np.ndarray | None:
         """[N] How often to draw each row."""
         if data.continuing or not self.favour:
@@ -95,7 +91,7 @@ class PlanningModel(Model):
 
 
 class Appraisal(nn.Module):
-    """The labels that a planner learns to rank plans by."""
+    """The labels that a planner learns to rank plans by, and which rows it draws most."""
 
     def __init__(self, settings: Appraising, state_size: int) -> None:
         super().__init__()
@@ -106,6 +102,7 @@ class Appraisal(nn.Module):
     def prepare(self, data: Dataset, model: PlanningModel) -> None:
         assert data.rewards is not None
         self.sampler, self.states_at = model.sampler, model.states_at
+        self.sampler.label(np.zeros((data.steps, 0), np.float32), self.settings.weights(data))
         rewards = data.rewards.astype(np.float32)
         rewards[data.ends[data.terminated] - 1] -= self.settings.termination_penalty
         data = data.replace(rewards=rewards)

@@ -41,11 +41,8 @@ class ReturnSettings(Trained):
     """The policy's default target, instead of the best return in the data."""
 
     def fitted_to(self, data: Dataset) -> Self:
-        if data.rewards is None and not data.skills:
-            raise SeqrlError(
-                f"{self.name} learns from rewards, and this data has none. Add them, or use a "
-                "method that needs none: bc, goal or gdt."
-            )
+        if not data.skills:
+            self.check_rewards(data)
         if data.continuing and self.needs_episodes:
             raise SeqrlError(f"{self.name} needs episodes, and this task never ends. Use slimdt.")
         if data.continuing and (self.target_return is not None or self.discount < 1):

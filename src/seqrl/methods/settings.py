@@ -49,6 +49,11 @@ PAPER: dict[str, Any] = {
 }
 
 
+def check_heads(width: int | None, heads: int) -> None:
+    if width and width % heads:
+        raise SeqrlError(f"heads ({heads}) must divide width ({width}).")
+
+
 class Conditioned(Trained):
     backbone: BackboneName = "convolution"
     """What mixes the steps over time. All but full attention act at a constant cost."""
@@ -82,8 +87,7 @@ class Conditioned(Trained):
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
-        if self.width and self.width % self.heads:
-            raise SeqrlError(f"heads ({self.heads}) must divide width ({self.width}).")
+        check_heads(self.width, self.heads)
         return self
 
     @classmethod

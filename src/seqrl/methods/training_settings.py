@@ -15,6 +15,8 @@ from seqrl.methods.recipe import recipe
 from seqrl.nn.optimizers import optimizers, warm_up
 from seqrl.records import NonNegative, Positive, Share
 
+WITHOUT_REWARDS = "Add them, or use a method that needs none: bc, goal or gdt."
+
 # Adam at a constant rate with no regulariser, as in the papers that use no transformer.
 PLAIN: dict[str, Any] = {
     "muon": False,
@@ -53,6 +55,10 @@ class Trained(Method):
         if (value := getattr(self, field)) is None:
             raise SeqrlError(f"{field} is not set. Call fitted_to(data) before build(task).")
         return value
+
+    def check_rewards(self, data: Dataset, remedy: str = WITHOUT_REWARDS) -> None:
+        if data.rewards is None:
+            raise SeqrlError(f"{self.name} learns from rewards, and this data has none. {remedy}")
 
     def build_optimizers(self, weights: Iterable[Tensor], hidden: list[Tensor]) -> list[Optimizer]:
         decay = self.chosen("weight_decay")

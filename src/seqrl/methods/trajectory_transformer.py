@@ -23,7 +23,7 @@ from seqrl.methods.planning import (
     PlanningModel,
     own_weights,
 )
-from seqrl.methods.settings import BackboneName
+from seqrl.methods.settings import BackboneName, check_heads
 from seqrl.methods.trajectory_model import STATE, VALUE, TrajectoryModel
 from seqrl.nn.encoders import constant
 from seqrl.nn.optimizers import cosine
@@ -93,8 +93,7 @@ class TrajectoryTransformer(Appraising):
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
-        if self.width % self.heads:
-            raise SeqrlError(f"heads ({self.heads}) must divide width ({self.width}).")
+        check_heads(self.width, self.heads)
         if self.history > self.context - 2:
             raise SeqrlError(
                 f"context ({self.context}) must hold the history ({self.history}), this step "
@@ -124,7 +123,7 @@ class TrajectoryTransformer(Appraising):
         )
 
     def fitted_to(self, data: Dataset) -> Self:
-        self.check_rewards(data, "Add them, or use a method that needs none: bc, goal or gdt.")
+        self.check_rewards(data)
         categories = data.observation_space.categories + data.action_space.categories
         bins = max(self.bins, *categories)
         if bins > MOST_BINS or bins * len(categories) > MOST_CLASSES:
@@ -161,7 +160,6 @@ class SearchingModel(PlanningModel):
 
     def prepare(self, data: Dataset) -> None:
         super().prepare(data)
-        self.sampler.label(np.zeros((data.steps, 0), np.float32), self.settings.weights(data))
         self.appraisal.prepare(data, self)
         if not self.appraisal.values:
             self.unit.copy_(self.appraisal.rewards.std(correction=0))

@@ -169,7 +169,7 @@ def _cells(data: Dataset, schema: Schema, first: int, stop: int) -> dict[str, An
     import pyarrow
 
     rows = np.arange(first, stop)
-    episodes = np.searchsorted(data.ends, rows, side="right")
+    episodes = data.episodes_of(rows)
     last, terminated = rows + 1 == data.ends[episodes], data.terminated[episodes]
     observed, acted = data.observation_space, data.action_space
     columns = {
