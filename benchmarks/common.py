@@ -19,6 +19,19 @@ FIRST_SEED = 100  # recipes were tuned on seeds below this
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 PEER_PACKAGES = ["torch==2.13.0", "d3rlpy==2.8.1", "mujoco", "imageio", "minari[hdf5]"]
 
+ENVS = {"hopper": "Hopper", "walker2d": "Walker2d", "halfcheetah": "HalfCheetah"}
+STAND_INS = [f"{task}-{kind}" for task in ENVS for kind in ("medium", "mixed", "medium-expert")]
+SAMPLES = [
+    f"{task}-{kind}-v2-sample"
+    for task in ("hopper", "halfcheetah")
+    for kind in ("medium", "medium-replay", "medium-expert")
+]
+OTHERS = {
+    "door-human": (REAL_DATA / "minari/D4RL/door/human-v2", "AdroitHandDoor-v1"),
+    "cartpole": (REAL_DATA / "formats/cartpole_v1.1.0.h5", "CartPole-v1"),
+    "pendulum": (REAL_DATA / "formats/pendulum_v1.1.0.h5", "Pendulum-v1"),
+}
+
 
 def d3rlpy_job(job, variables=None, **arguments):
     """Run a job of peers/d3rlpy_worker.py. d3rlpy pins an old Gymnasium, so it lives apart."""
@@ -67,6 +80,17 @@ def stand_in(name):
             raise SystemExit(f"{path} is missing. Set SEQRL_TEST_DATA, or put a D4RL file there.")
         subprocess.run([sys.executable, recorder, path.parent, name], check=True, stdout=sys.stderr)
     return path
+
+
+def data_and_env(name):
+    if name in OTHERS:
+        return OTHERS[name]
+    if name == "door-mixed":
+        return stand_in(name), "AdroitHandDoor-v1"
+    env = ENVS[name.partition("-")[0]]
+    if name in SAMPLES:
+        return REAL_DATA / "d4rl" / f"{name}.hdf5", f"{env}-v4"
+    return stand_in(name), f"{env}-v5"
 
 
 def cell_text(scores, digits=1):

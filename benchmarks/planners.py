@@ -17,13 +17,13 @@ from common import (
     FIRST_SEED,
     cell_text,
     command,
+    data_and_env,
     last_json,
     one_worker_a_core,
     print_header,
     print_row,
     shown,
 )
-from scores import data_and_env
 
 import seqrl
 from seqrl.methods import method_loader

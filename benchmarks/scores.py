@@ -16,41 +16,19 @@ from common import (
     CACHE,
     FIRST_SEED,
     ONE_THREAD,
-    REAL_DATA,
+    OTHERS,
+    SAMPLES,
+    STAND_INS,
     cell_text,
     command,
     d3rlpy_job,
+    data_and_env,
     one_worker_a_core,
     print_header,
     print_row,
-    stand_in,
 )
 
 from seqrl.data.known_tasks import task_of_env
-
-ENVS = {"hopper": "Hopper", "walker2d": "Walker2d", "halfcheetah": "HalfCheetah"}
-STAND_INS = [f"{task}-{kind}" for task in ENVS for kind in ("medium", "mixed", "medium-expert")]
-SAMPLES = [
-    f"{task}-{kind}-v2-sample"
-    for task in ("hopper", "halfcheetah")
-    for kind in ("medium", "medium-replay", "medium-expert")
-]
-OTHERS = {
-    "door-human": (REAL_DATA / "minari/D4RL/door/human-v2", "AdroitHandDoor-v1"),
-    "cartpole": (REAL_DATA / "formats/cartpole_v1.1.0.h5", "CartPole-v1"),
-    "pendulum": (REAL_DATA / "formats/pendulum_v1.1.0.h5", "Pendulum-v1"),
-}
-
-
-def data_and_env(name):
-    if name in OTHERS:
-        return OTHERS[name]
-    if name == "door-mixed":
-        return stand_in(name), "AdroitHandDoor-v1"
-    env = ENVS[name.partition("-")[0]]
-    if name in SAMPLES:
-        return REAL_DATA / "d4rl" / f"{name}.hdf5", f"{env}-v4"
-    return stand_in(name), f"{env}-v5"
 
 
 def our_score(name, flags, seed, args):

@@ -74,3 +74,15 @@ def sign_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "sign"
     seqrl.train(sign_data(), seqrl.SlimDT(**TINY, action_tokens=True), steps=300, out=folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tank_run(tmp_path_factory):
+    """A run on the tank task with a fifth held out, and its data. Copy it before changing it."""
+    from toy_tasks import save_d4rl, tank_data
+
+    folder = tmp_path_factory.mktemp("tank")
+    data, run = save_d4rl(tank_data(), folder / "tank.hdf5"), folder / "run"
+    small = ["--model.width", "32", "--model.batch-size", "64", "--hold-out", "0.2"]
+    assert main(["train", str(data), "--out", str(run), "--steps", "400", *small]) == 0
+    return run, data

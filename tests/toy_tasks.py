@@ -71,6 +71,36 @@ class Reach(gymnasium.Env):
         return self.observe(), float(success), False, self.steps >= 20, {"success": success}
 
 
+class Tank(gymnasium.Env):
+    """Each step earns the level, which follows the valve slowly. Past 9 the tank bursts."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    action_space = spaces.Box(0, 12, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level, self.steps = self.np_random.uniform(2, 4), 0
+        return self.observe(), {}
+
+    def observe(self):
+        return np.float32([self.level, self.np_random.normal()])
+
+    def step(self, action):
+        self.level, self.steps = self.level + 0.3 * (float(action[0]) - self.level), self.steps + 1
+        return self.observe(), self.level, self.level > 9, self.steps >= 25, {}
+
+
+def tank_data(episodes=80, noise=1.0, seed=0):
+    """Each episode holds the valve near a setting of its own."""
+    rng = np.random.default_rng(seed)
+    settings = rng.uniform(0.5, 9.5, episodes)
+
+    def controller(episode, observation):
+        return np.float32([settings[episode] + noise * rng.normal()]).clip(0, 12)
+
+    return record(Tank(), controller, episodes, horizon=25)
+
+
 def reach_data(episodes=150):
     """Each episode heads for a place of its own, and not for the goal. There are no rewards."""
     env, rng = Reach(), np.random.default_rng(0)
@@ -175,3 +205,4 @@ def through_torch(policy):
 
 gymnasium.register("FollowTheSign-v0", FollowTheSign, max_episode_steps=12)
 gymnasium.register("Reach-v0", Reach, max_episode_steps=20)
+gymnasium.register("Tank-v0", Tank, max_episode_steps=25)

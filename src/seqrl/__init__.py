@@ -14,11 +14,17 @@ if TYPE_CHECKING:
     from seqrl.data.summary import inspect
     from seqrl.evaluation.collecting import collect
     from seqrl.evaluation.scoring import Evaluation, evaluate
+    from seqrl.evaluation.sweeping import Sweep, sweep
+    from seqrl.experiments.estimation import Estimate, Estimator, estimate
+    from seqrl.experiments.grids.running import grid
+    from seqrl.experiments.reports.page import report
+    from seqrl.methods.auto import Auto
     from seqrl.methods.bc import BC
     from seqrl.methods.decision_diffuser import DecisionDiffuser
     from seqrl.methods.diffuser import Diffuser
     from seqrl.methods.dt import DT
     from seqrl.methods.gdt import GDT
+    from seqrl.methods.generalist import Generalist
     from seqrl.methods.goal import Goal
     from seqrl.methods.multi_game_dt import MultiGameDT
     from seqrl.methods.online_dt import OnlineDT
@@ -32,29 +38,38 @@ if TYPE_CHECKING:
 # Imported on first use, so that help, inspecting data and acting never wait for torch.
 _MODULES = {
     "Actor": "policy.actor",
+    "Auto": "methods.auto",
     "BC": "methods.bc",
     "DT": "methods.dt",
     "Dataset": "data.dataset",
     "DecisionDiffuser": "methods.decision_diffuser",
     "Diffuser": "methods.diffuser",
+    "Estimate": "experiments.estimation",
+    "Estimator": "experiments.estimation",
     "Evaluation": "evaluation.scoring",
     "GDT": "methods.gdt",
+    "Generalist": "methods.generalist",
     "Goal": "methods.goal",
     "MultiGameDT": "methods.multi_game_dt",
     "OnlineDT": "methods.online_dt",
     "Plan": "policy.actor",
     "Policy": "policy.policy",
     "SlimDT": "methods.slimdt",
+    "Sweep": "evaluation.sweeping",
     "TrajectoryTransformer": "methods.trajectory_transformer",
     "UDRL": "methods.udrl",
     "collect": "evaluation.collecting",
+    "estimate": "experiments.estimation",
     "evaluate": "evaluation.scoring",
     "finetune": "api",
+    "grid": "experiments.grids.running",
     "import_transformers": "policy.transformers_import",
     "inspect": "data.summary",
     "load_dataset": "data.loading",
     "load_policy": "policy.policy",
+    "report": "experiments.reports.page",
     "save_dataset": "data.saving",
+    "sweep": "evaluation.sweeping",
     "train": "api",
 }
 
@@ -64,10 +79,14 @@ __all__ = [
     "GDT",
     "UDRL",
     "Actor",
+    "Auto",
     "Dataset",
     "DecisionDiffuser",
     "Diffuser",
+    "Estimate",
+    "Estimator",
     "Evaluation",
+    "Generalist",
     "Goal",
     "MultiGameDT",
     "OnlineDT",
@@ -75,16 +94,21 @@ __all__ = [
     "Policy",
     "SeqrlError",
     "SlimDT",
+    "Sweep",
     "TrajectoryTransformer",
     "__version__",
     "collect",
+    "estimate",
     "evaluate",
     "finetune",
+    "grid",
     "import_transformers",
     "inspect",
     "load_dataset",
     "load_policy",
+    "report",
     "save_dataset",
+    "sweep",
     "train",
 ]
 

@@ -1,93 +1,125 @@
 """The verbs that join the layers."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.loading import load_dataset
+from seqrl.data.loading import as_dataset
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
-from seqrl.experiments.job import Job
-from seqrl.experiments.offline import train_offline
+from seqrl.experiments.job import Job, parentage
+from seqrl.experiments.offline import Datasets, named, train_offline
 from seqrl.experiments.online import finetune_online, train_online
+from seqrl.experiments.selection import learn
+from seqrl.experiments.transfer import check_apart, reopened
 from seqrl.methods import BUILT_IN, method_loader
 from seqrl.methods.contract import Method
 from seqrl.methods.udrl import UDRL
-from seqrl.policy.policy import Policy, load_policy
+from seqrl.policy.policy import Policy, as_policy
 
 Path = str | os.PathLike[str]
+Data = Dataset | Path | Sequence[Dataset | Path] | Mapping[str, Dataset | Path]
 
 
 def train(
-    data: Dataset | Path | None,
+    data: Data | None,
     method: Method | str = "slimdt",
     *,
     steps: int | None = None,
     seconds: float | None = None,
     seed: int = 0,
-    env: EnvSource | None = None,
+    env: EnvSource | Sequence[EnvSource] | None = None,
+    hold_out: float = 0.0,
     env_steps: int | None = None,
     out: Path | None = None,
     resume: bool = False,
     overwrite: bool = False,
     device: str | None = None,
     progress: bool | None = None,
+    tensorboard: bool = False,
 ) -> Policy:
     """Train a policy on logged episodes.
 
     Args:
-        data: A dataset, or anything that `load_dataset` opens. With None, udrl learns in
-            `env` from nothing.
+        data: A dataset, or anything that `load_dataset` opens. For generalist and
+            multi-game-dt, also a list of them, or a dict by the name of each task. With None, udrl
+            learns in `env` from nothing.
         method: Settings such as `SlimDT()`, or a method's name.
         steps: Exactly this many updates.
         seconds: Train for this long instead. With neither, the length follows from the data.
         seed: With `steps`, the same seed gives the same weights on the same CPU and threads.
         env: Where the policy will run. Its spaces are checked, and its time limit is used.
+            With several datasets, a list.
+        hold_out: The share of the episodes to leave out, for `estimate` to check actions on.
         env_steps: With no data, a third kind of budget: steps to take in `env`.
         out: A run folder, for the policy, metrics and checkpoints.
         resume: Go on with the run in `out`, which must have the same data and settings.
         overwrite: Replace the run in `out`.
         device: "cpu" or "cuda". By default a GPU, if there is one.
         progress: Show progress on stderr. By default, only on a terminal.
+        tensorboard: Also log the metrics for TensorBoard, in `out`.
     """
     method, budget = _checked(method), {"steps": steps, "seconds": seconds, "env_steps": env_steps}
-    folder = {"out": out, "resume": resume, "overwrite": overwrite}
-    job = Job.merged(budget, folder, seed=seed, device=device, progress=progress)
+    folder = {"out": out, "resume": resume, "overwrite": overwrite, "tensorboard": tensorboard}
+    job = Job.merged(budget, folder, seed=seed, device=device, progress=progress, hold_out=hold_out)
     if data is not None:
-        return train_offline(_opened(data), method, env, job)
-    if env is None or not isinstance(method, UDRL):  # a forgotten path must not start exploring
+        return learn(_opened(data, method), method, _listed(env), job)
+    if len(_listed(env)) != 1 or not isinstance(method, UDRL):  # a forgotten path must not explore
         raise SeqrlError(
             "Give data to learn from. Only udrl can do without, given an environment (--env)."
         )
-    return train_online(method, Environment.of(env), job)
+    return train_online(method, Environment.of(_listed(env)[0]), job)
 
 
 def finetune(
     policy: Policy | Path,
-    env: EnvSource,
+    env: EnvSource | None = None,
     *,
-    data: Dataset | Path | None = None,
+    data: Data | None = None,
+    task: str | None = None,
     settings: dict[str, Any] | None = None,
     **options: Any,
 ) -> Policy:
-    """Improve a return-conditioned policy by letting it explore. The original stays as it is.
+    """Train a policy further, by exploring `env` or else on `data`. The original stays as it is.
+
+    The new policy holds only the tasks that it is trained on here.
 
     Args:
-        policy: A policy, or the folder of one.
+        policy: A policy, or the folder of one. To explore, it must be return-conditioned.
         env: A Gymnasium id, or a function that returns a new environment.
-        data: Logged episodes, whose best start the buffer. By default it starts empty.
+        data: Logged episodes. With `env`, their best start the buffer, which is otherwise empty.
+            Without it, a generalist or multi-game-dt takes several datasets, and new spaces.
+        task: With `env`, which of several tasks it is, if more than one fits.
         settings: Fields of the policy's method to change, such as {"critic": False}.
-        options: As for `train`: one budget of env_steps (by default 100,000), steps or seconds;
-            seed, out, resume, overwrite, device and progress.
+        options: As for `train`: one budget of steps, seconds or, with `env`, env_steps (by default
+            100,000); seed, out, resume, overwrite, device, progress and tensorboard.
     """
+    policy, changes = as_policy(policy), settings or {}
+    check_apart(policy, options.get("out"))
     job = Job(**options)
-    policy = policy if isinstance(policy, Policy) else load_policy(policy)
-    logged = None if data is None else _opened(data)
-    return finetune_online(policy, Environment.of(env), logged, settings or {}, job)
+    if env is not None:
+        environment, logged = Environment.of(env), None if data is None else as_dataset(data)
+        return finetune_online(environment.task_of(policy, task), environment, logged, changes, job)
+    if data is None:
+        raise SeqrlError("Give an environment to explore (--env), or data to learn from (--data).")
+    method = reopened(policy.method).replace(**changes)
+    origin = {"parent": parentage(policy)}
+    return train_offline(_opened(data, method), method, (), job, origin, policy)
 
 
-def _opened(data: Dataset | Path) -> Dataset:
-    return data if isinstance(data, Dataset) else load_dataset(data)
+def _opened(data: Any, method: Method) -> Datasets:
+    if isinstance(data, Mapping) and data:
+        return {str(name): as_dataset(x) for name, x in data.items()}
+    if isinstance(data, list | tuple) and data:
+        if method.takes_several or any(isinstance(x, Dataset) for x in data):
+            return named([as_dataset(x) for x in data])
+        data = list(data)  # the tables of one log
+    return named([as_dataset(data)])
+
+
+def _listed(env: Any) -> Sequence[EnvSource]:
+    return () if env is None else env if isinstance(env, list | tuple) else [env]
 
 
 def _checked(method: Method | str) -> Method:

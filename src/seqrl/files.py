@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from seqrl.errors import SeqrlError
 
-PARTIAL = ".seqrl-partial"
+PARTIAL, LOCK = ".seqrl-partial", ".lock"
 
 
 def write_atomically(contents: Mapping[Path, bytes]) -> None:
@@ -26,6 +27,22 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
         for partial in partials.values():
             if partial.exists():
                 partial.unlink()
+
+
+@contextmanager
+def locked(folder: Path, work: str) -> Iterator[None]:
+    """Make `folder`, and keep other processes from doing the same `work` in it."""
+    import filelock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise SeqrlError(
+            f"Another process is {work} in {folder}. Wait for it, or choose another folder."
+        ) from None
+    with held:
+        yield
 
 
 def check_new_file(path: Path, overwrite: bool) -> None:

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from seqrl import load_dataset
 from seqrl.data.spaces import Space, nest, walk
+from seqrl.data.text import as_strings
 
 storages = pytest.mark.parametrize("storage", ["hdf5", "arrow", "parquet"])
 
@@ -69,12 +70,12 @@ def test_action_masks_come_from_infos(storage, tmp_path):
 
 
 @storages
-def test_text_is_left_out_with_a_note(storage, tmp_path):
+def test_text_is_read(storage, tmp_path):
     space = spaces.Dict(mission=spaces.Text(5), position=spaces.Box(-200, 200, (2,)))
     values = [{"mission": ["go"] * len(x), "position": x} for x in s.WITH_FINALS]
     data = load_dataset(s.write_minari(tmp_path / "log", storage, (space, values)))
-    assert_same_tree(data.observations, {"position": s.OBSERVATIONS})
-    assert "observations.mission is left out" in data.notes[0]
+    assert_same_tree(data.observations["position"], s.OBSERVATIONS)
+    assert as_strings(data.observations["mission"]).tolist() == ["go"] * data.steps
 
 
 def test_old_files_keep_metadata_in_attributes_and_may_declare_no_spaces(tmp_path):

@@ -26,8 +26,10 @@ METHODS = {
     "trajectory-transformer": seqrl.TrajectoryTransformer(**SMALL, plan_steps=2),
     "diffuser": seqrl.Diffuser(**SMALL, sampling_steps=3, candidates=2),
     "decision-diffuser": seqrl.DecisionDiffuser(**SMALL, sampling_steps=3, warm_start=0.5),
+    "generalist": seqrl.Generalist(**TINY),
 }
-each_method = pytest.mark.parametrize("name", BUILT_IN)
+NAMES = [name for name in BUILT_IN if name != "auto"]  # which trains a slimdt
+each_method = pytest.mark.parametrize("name", NAMES)
 
 
 def task_for(name, actions="mixed"):
@@ -97,7 +99,7 @@ def test_it_learns_on_a_gpu(name, no_onnx):
     assert seqrl.evaluate(policy, env, episodes=20).mean_return >= good
 
 
-@pytest.mark.parametrize("name", [x for x in BUILT_IN if x != "goal"])
+@pytest.mark.parametrize("name", [x for x in NAMES if x != "goal"])
 def test_it_takes_only_legal_actions(name, no_onnx):
     data = sign_data("discrete", episodes=4)
     actor = seqrl.train(data, METHODS[name], steps=3).actor(seed=0)
@@ -106,6 +108,7 @@ def test_it_takes_only_legal_actions(name, no_onnx):
 
 
 SHRUNK = {
+    "generalist": {"width": 32, "layers": 1},
     "multi-game-dt": {"width": 40, "layers": 1},
     "online-dt": {"width": 16},
     "diffuser": {"width": 8, "candidates": 2, "sampling_steps": 4},
@@ -125,7 +128,7 @@ def test_its_paper_preset_trains_and_acts(name, no_onnx):
     )
 
 
-@each_method
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_every_field_is_a_documented_flag(name, cli):
     text = cli.text("train", "--method", name, "--help")
     for field, about in method_loader(name)().model_fields.items():

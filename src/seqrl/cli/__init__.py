@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -15,8 +16,11 @@ from seqrl.cli import (
     evaluate,
     export,
     finetune,
+    grid,
     import_model,
     inspect,
+    report,
+    sweep,
     train,
 )
 from seqrl.errors import SeqrlError
@@ -29,6 +33,9 @@ COMMANDS = {
     "train": train,
     "finetune": finetune,
     "eval": evaluate,
+    "sweep": sweep,
+    "grid": grid,
+    "report": report,
     "export": export,
     "convert": convert,
     "collect": collect,
@@ -37,12 +44,15 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = _with_negative_values(sys.argv[1:] if argv is None else argv)
+    typed = sys.argv[1:] if argv is None else argv
+    argv = _with_negative_values(typed)
     try:
         args = _parser(argv).parse_args(argv or ["--help"])
+        args.line = shlex.join(["seqrl", *typed])
         with _stdout_to_stderr():
             result, text = COMMANDS[args.command].run(args)
-        print(json.dumps(result) if args.json else text)
+        if text:  # under torchrun, only the first process has any
+            print(json.dumps(result) if args.json else text)
     except SeqrlError as error:
         return _fail(str(error), 2)
     except OSError as error:
@@ -52,8 +62,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         resumes = argv[:1] in (["train"], ["finetune"])
         hint = " To go on, repeat the command with --resume." if resumes else ""
+        hint = " To go on, repeat the command." if argv[:1] == ["grid"] else hint
         return _fail(f"Interrupted.{hint}", 130)
-    return 0
+    return 1 if result.get("failed") else 0
 
 
 def _with_negative_values(argv: Sequence[str]) -> list[str]:

@@ -3,14 +3,21 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from seqrl.cli.options import Outcome, add_episode_arguments, episode_options
+from seqrl.cli.options import (
+    Outcome,
+    add_play_arguments,
+    add_target_arguments,
+    play_options,
+    targets,
+)
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
     add("run", nargs="?", metavar="RUN", help="a folder that training wrote (default: random)")
     add("--out", required=True, metavar="DATA", help="a Minari folder, or a .parquet file")
-    add_episode_arguments(parser, episodes=100)
+    add_play_arguments(parser, episodes=100)
+    add_target_arguments(parser)
     add("--overwrite", action="store_true", help="replace DATA")
 
 
@@ -19,7 +26,9 @@ def run(args: Namespace) -> Outcome:
     from seqrl.files import check_new_file
 
     check_new_file(Path(args.out).expanduser(), args.overwrite)
-    data = collect(args.env, load_policy(args.run) if args.run else None, **episode_options(args))
+    data = collect(
+        args.env, load_policy(args.run) if args.run else None, **play_options(args), **targets(args)
+    )
     save_dataset(data, args.out, overwrite=args.overwrite)
     assert data.returns is not None
     mean = float(data.returns.mean())

@@ -34,14 +34,13 @@ TABLE_FLAGS = {
     "header_line": ("N", "the line that names the columns (default: found from the file)"),
     "encoding": ("NAME", "of text files (default: utf-8)"),
 }
+ABOUT = "a file, a folder, a dataset id, or several tables of one log"
 
 
 def add_data_arguments(
-    parser: ArgumentParser, name: str = "data", nargs: str = "+", more: str = ""
+    parser: ArgumentParser, name: str = "data", nargs: str = "+", more: str = "", about: str = ABOUT
 ) -> None:
-    about = "a file, a folder, a dataset id, or several tables of one log"
-    place: dict[str, Any] = {} if name == "data" else {"dest": "data"}
-    parser.add_argument(name, nargs=nargs, metavar="DATA", help=about + more, **place)
+    parser.add_argument(name, nargs=nargs, metavar="DATA", help=about + more)
     group = parser.add_argument_group("tables", "NAMES are comma-separated names or globs.")
     for field, (value, about) in TABLE_FLAGS.items():
         flag = "--" + field.replace("_", "-")
@@ -52,8 +51,23 @@ def add_data_arguments(
             group.add_argument(flag, metavar=value, choices=choices, default=SUPPRESS, help=about)
 
 
-def read_data(args: Namespace) -> "Dataset":
+def table_options(args: Namespace) -> dict[str, Any]:
+    return {name: x for name, x in vars(args).items() if name in TABLE_FLAGS}
+
+
+def read_data(args: Namespace, sources: list[str] | None = None) -> "Dataset":
     from seqrl.data.loading import load_dataset
 
-    source = args.data[0] if len(args.data) == 1 else args.data
-    return load_dataset(source, **{k: x for k, x in vars(args).items() if k in TABLE_FLAGS})
+    sources = sources or args.data
+    return load_dataset(sources[0] if len(sources) == 1 else sources, **table_options(args))
+
+
+def read_each(args: Namespace) -> list["Dataset"]:
+    """One dataset for each DATA. Table options apply to those that are tables."""
+    from seqrl.data.loading import load_dataset
+    from seqrl.data.tables import is_table
+
+    return [
+        read_data(args, [x]) if is_table(x) else load_dataset(x, continuing="continuing" in args)
+        for x in args.data
+    ]

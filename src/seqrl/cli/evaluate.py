@@ -1,27 +1,52 @@
-"""Score a policy in a Gymnasium environment."""
+"""Score a policy in a Gymnasium environment, or judge it from logs alone."""
 
 import statistics
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
-from seqrl.cli.options import Outcome, add_episode_arguments, aligned, episode_options
+from seqrl.cli.data_options import read_data
+from seqrl.cli.options import (
+    Outcome,
+    add_play_arguments,
+    add_target_arguments,
+    aligned,
+    play_options,
+    remembered,
+    targets,
+)
 from seqrl.cli.setting_options import ACTING, add_setting_arguments, chosen_policy
+from seqrl.errors import SeqrlError
+
+if TYPE_CHECKING:
+    from seqrl.experiments.estimation import Estimate
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a folder that training wrote")
-    add_episode_arguments(parser, episodes=10)
+    add_play_arguments(parser, episodes=10, env_required=False)
+    add("--data", nargs="+", metavar="DATA", help="or logs to judge it from, with no simulator")
+    add_target_arguments(parser)
+    add("--prompt", nargs="+", metavar="DATA", help="or an episode of the task, with --env")
     add("--workers", type=int, metavar="N", help="processes (default: all cores, where it pays)")
     add_setting_arguments(parser, argv, ACTING)
 
 
 def run(args: Namespace) -> Outcome:
+    if bool(args.env) == bool(args.data):
+        raise SeqrlError("Give either an environment (--env ID) or logs (--data DATA).")
+    return _in_environment(args) if args.env else _from_logs(args)
+
+
+def _in_environment(args: Namespace) -> Outcome:
     from seqrl.evaluation.scoring import evaluate
 
-    result = evaluate(chosen_policy(args), args.env, workers=args.workers, **episode_options(args))
+    options = play_options(args) | targets(args) | {"workers": args.workers}
+    prompt = read_data(args, args.prompt) if args.prompt else None
+    result = evaluate(chosen_policy(args), args.env, prompt=prompt, **options)
     score, target = result.normalized_score, result.target_return
     spread = statistics.pstdev(result.returns)
-    return result.model_dump(), aligned(
+    return remembered(args, args.run, "eval", result.model_dump()), aligned(
         {
             "Environment": f"{result.env}, {args.episodes} episodes, step cap {result.horizon}",
             "Target return": None if target is None else f"{target:.6g}",
@@ -30,3 +55,50 @@ def run(args: Namespace) -> Outcome:
             "Score": None if score is None else f"{score:.1f} (0 is random, 100 expert)",
         }
     )
+
+
+def _from_logs(args: Namespace) -> Outcome:
+    from seqrl.experiments.estimation import estimate
+
+    if args.prompt or args.max_steps:
+        raise SeqrlError("--prompt and --max-steps need --env. To set the steps, give --horizon.")
+    policy = chosen_policy(args)
+    result = estimate(policy, read_data(args), seed=args.seed, progress=True, **targets(args))
+    return remembered(args, args.run, "estimate", result.model_dump()), _described(result)
+
+
+def _described(result: "Estimate") -> str:
+    name, rows = "reward per step" if result.per_step else "return", {}
+    if result.target is not None:
+        rows["Target"] = f"{result.target:.6g}"
+    rows[f"Estimated {name}"] = f"none. {result.reason}"
+    if result.interval:
+        rows[f"Estimated {name}"] = _between(
+            result.estimated_return, "90% interval", result.interval
+        )
+    if result.logged_range:
+        rows[f"Logged {name}"] = _between(result.logged_return, "from", result.logged_range)
+    for x in result.action_errors:
+        count = f"{x.episodes} {'blocks' if result.per_step else 'episodes'}"
+        rows[f"Action error, {x.data}"] = (
+            f"{x.policy:.3f} on {count}; a linear fit {x.linear_fit:.3f}, the previous action "
+            f"{x.previous_action:.3f}, the usual action {x.usual_action:.3f}"
+        )
+    rows["Strays from the log by"] = f"{result.deviation:.3f} at this target"
+    if result.sensitivity is not None:
+        rows["Responds to the target by"] = (
+            f"{result.sensitivity:.3f}, from the worst return to the best"
+        )
+    notes = [
+        "Distances are in standard deviations of the actions, or the share of choices that differ."
+    ]
+    if [x.data for x in result.action_errors] == ["trained on"]:
+        notes.append(
+            "It trained on all of this data, which flatters its error. Give newer logs, or train "
+            "with --hold-out 0.1."
+        )
+    return "\n".join([aligned(rows), "", *notes])
+
+
+def _between(value: float | None, words: str, bounds: tuple[float, float]) -> str:
+    return f"{value:.5g} ({words} {bounds[0]:.5g} to {bounds[1]:.5g})"

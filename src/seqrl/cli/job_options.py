@@ -5,8 +5,9 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqrl.cli.data_options import read_data
-from seqrl.cli.options import Outcome, aligned
+from seqrl.cli.data_options import read_data, read_each
+from seqrl.cli.options import Outcome, aligned, remembered
+from seqrl.cli.setting_options import settings
 
 if TYPE_CHECKING:
     from seqrl.data.dataset import Dataset
@@ -24,34 +25,63 @@ def add_job_arguments(parser: ArgumentParser, default_critic: str) -> None:
     about = f"learn values too, to do better than the logged actions (default: {default_critic})"
     add("--critic", action=BooleanOptionalAction, help=about)
     add("--device", metavar="NAME", help="cpu or cuda (default: a GPU if there is one)")
+    add(
+        "--hold-out",
+        type=float,
+        default=0.0,
+        metavar="SHARE",
+        help="of the episodes, for eval --data",
+    )
+    add("--tensorboard", action="store_true", help="also log the metrics in RUN/tensorboard")
     add("--resume", action="store_true", help="go on with an interrupted run")
     add("--overwrite", action="store_true", help="replace the run in RUN")
 
 
 def job_options(args: Namespace) -> dict[str, Any]:
     names = ("steps", "seconds", "env_steps", "seed", "out", "resume", "overwrite", "device")
-    return {"progress": True, **{name: getattr(args, name) for name in names}}
+    return {"progress": True, **{x: getattr(args, x) for x in (*names, "hold_out", "tensorboard")}}
 
 
-def job_data(args: Namespace) -> "Dataset | None":
+def job_settings(args: Namespace) -> dict[str, Any]:
+    return ({} if args.critic is None else {"critic": args.critic}) | settings(args)
+
+
+def job_data(args: Namespace, several: bool) -> "list[Dataset] | None":
+    """With `several`, each DATA is a task of its own."""
+    from seqrl.training.processes import is_first
     from seqrl.training.run import check_folder
 
     check_folder(Path(args.out).expanduser(), args.resume, args.overwrite)  # before a long read
     if not args.data:
         return None
-    data = read_data(args)
-    print(data, *data.notes, sep="\n", file=sys.stderr)
-    return data
+    datasets = read_each(args) if several and len(args.data) > 1 else [read_data(args)]
+    for data in datasets if is_first() else ():
+        print(data, *data.notes, sep="\n", file=sys.stderr)
+    return datasets
 
 
-def job_outcome(policy: "Policy", out: str) -> Outcome:
-    result = {"out": out, "method": policy.config.method, **policy.config.provenance}
+def job_outcome(policy: "Policy", args: Namespace) -> Outcome:
+    from seqrl.training.processes import is_first
+
+    if not is_first():
+        return {}, ""
+    out, facts = args.out, policy.config.provenance
+    result = {"out": out, "method": policy.config.method, "tasks": policy.tasks, **facts}
     played = f"{result['env_steps']:,} steps of {result['env']}" if "env_steps" in result else None
+    judging = f"--env {facts['env']}" if facts["env"] else "--env ID, or --data DATA"
+    remembered(args, out, "train", {})
     return result, aligned(
         {
             "Trained": "{method}, {steps:,} steps in {seconds:.1f} s".format(**result),
+            "Tasks": ", ".join(policy.tasks) if len(policy.tasks) > 1 else None,
+            "Choice": " ".join(
+                x
+                for x in facts.get("selection", {}).get("reasons", ())
+                if not x.startswith("Tried")
+            )
+            or None,
             "Played": played,
             "Saved": out,
-            "Next": f"seqrl eval {out} --env {result['env'] or 'ID'}",
+            "Next": f"seqrl eval {out} {judging}",
         }
     )

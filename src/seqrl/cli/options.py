@@ -2,9 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from seqrl.cli.data_options import TABLE_FLAGS, add_data_arguments, read_data
+from seqrl.cli.data_options import add_data_arguments, read_data, table_options
 from seqrl.errors import SeqrlError
 
 Outcome = tuple[dict[str, Any], str]  # what --json prints, and what a person reads
@@ -31,6 +32,7 @@ def add_target_arguments(parser: ArgumentParser) -> None:
     add_data_arguments(parser, "--demonstration", more=": for gdt, an episode to imitate")
     add("--demonstration-episode", type=int, metavar="N", help="which one, if DATA has several")
     add("--skills", metavar="NAMES", help="for decision-diffuser: such as 'fast,not high'")
+    add("--task", metavar="NAME", help="which of several tasks (default: the one that fits)")
 
 
 def _goal(text: str) -> list[Any] | dict[str, Any]:
@@ -46,33 +48,37 @@ def _goal(text: str) -> list[Any] | dict[str, Any]:
 
 
 def targets(args: Namespace) -> dict[str, Any]:
-    names = ("target_return", "target_reward", "horizon", "goal", "skills")
-    wishes = {name: getattr(args, name) for name in names}
-    if args.data:
-        data, index = read_data(args), args.demonstration_episode
-        wishes["demonstration"] = data if index is None else data.episode(index)
-        return wishes
-    for name in (*TABLE_FLAGS, "demonstration_episode"):
-        if getattr(args, name, None) is not None:
-            raise SeqrlError(f"--{name.replace('_', '-')} needs --demonstration DATA.")
+    names = ("target_return", "target_reward", "horizon", "goal", "skills", "task")
+    wishes, index = {name: getattr(args, name) for name in names}, args.demonstration_episode
+    if args.demonstration:
+        data = read_data(args, args.demonstration)
+        return wishes | {"demonstration": data if index is None else data.episode(index)}
+    reads = getattr(args, "data", None) or getattr(args, "prompt", None)
+    for name in ["demonstration_episode"] * (index is not None) + [*table_options(args)] * (
+        not reads
+    ):
+        raise SeqrlError(f"--{name.replace('_', '-')} needs --demonstration DATA.")
     return wishes
 
 
-def add_episode_arguments(parser: ArgumentParser, episodes: int) -> None:
+def add_play_arguments(parser: ArgumentParser, episodes: int, env_required: bool = True) -> None:
     add = parser.add_argument
-    add("--env", required=True, metavar="ID", help="a Gymnasium id, such as Hopper-v4")
+    add("--env", required=env_required, metavar="ID", help="a Gymnasium id, such as Hopper-v4")
     add("--episodes", type=int, default=episodes, metavar="N", help=f"default: {episodes}")
-    add_target_arguments(parser)
     add("--seed", type=int, default=0, metavar="N", help="episode i has seed N + i (default: 0)")
     add("--max-steps", type=int, metavar="N", help="step cap (default: the time limit)")
 
 
-def episode_options(args: Namespace) -> dict[str, Any]:
-    return targets(args) | {
-        "episodes": args.episodes,
-        "seed": args.seed,
-        "max_steps": args.max_steps,
-    }
+def play_options(args: Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("episodes", "seed", "max_steps")}
+
+
+def remembered(args: Namespace, run: str, kind: str, result: dict[str, Any]) -> dict[str, Any]:
+    """`result`, after keeping it in the run's folder for `seqrl report`."""
+    from seqrl.experiments.history import remember
+
+    remember(Path(run).expanduser(), kind, args.line, result)
+    return result
 
 
 def aligned(rows: dict[str, Any]) -> str:

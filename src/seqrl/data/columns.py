@@ -81,7 +81,7 @@ def space_of(space: Space, places: Sequence[int]) -> Space:
 def values_of(space: Space, observations: Tree, places: Sequence[int]) -> np.ndarray:
     """[n, len(places)] Those elements of n observations, without packing all the others."""
     pairs = zip(space.leaves, space.split(observations, "observations"), strict=True)
-    rows = [x.reshape(len(x), -1) for leaf, x in pairs if leaf.kind != "image"]
+    rows = [x.reshape(len(x), -1) for leaf, x in pairs if not leaf.is_media]
     columns = [column for x in rows for column in x.T]
     return np.stack([columns[i] for i in places], axis=1, dtype=np.float32)
 
@@ -92,7 +92,7 @@ def without_columns(data: Dataset, places: Sequence[int]) -> Dataset:
     spans = {leaf.path: range(place.start, place.stop) for leaf, place in space.packed}
     for index, leaf in enumerate(space.leaves):
         own = [i for i, place in enumerate(spans.get(leaf.path, ())) if place not in places]
-        whole = leaf.kind == "image" or len(own) == leaf.size
+        whole = leaf.is_media or len(own) == leaf.size
         if whole or own:
             fields = {name: getattr(leaf, name) for name in ("low", "high", "names")}
             fields = {name: [x[i] for i in own] for name, x in fields.items() if x}

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from seqrl.data.spaces import LARGEST_VALUE, Space, Tree, nest, walk
+from seqrl.data.spaces import LARGEST_VALUE, Leaf, Space, Tree, nest, walk
+from seqrl.data.text import as_bytes
 from seqrl.errors import SeqrlError
 
 if TYPE_CHECKING:
@@ -70,8 +71,9 @@ class Dataset:
         """Check flat arrays with one row a step, and split them at the end flags.
 
         Observations and actions may be dicts or tuples of arrays. Without a declared space the
-        dtype decides: floats are continuous and whole-number actions are discrete. Rows after the
-        last flag are kept as a truncated episode. Arrays are not copied.
+        dtype decides: floats are continuous, whole-number actions are discrete, and an observation
+        of strings is text. Rows after the last flag are kept as a truncated episode. Arrays of
+        numbers are not copied.
         """
         observations = _numbers(observations, "observations")
         actions = _numbers(actions, "actions")
@@ -118,17 +120,27 @@ class Dataset:
         if not -self.episodes <= index < self.episodes:
             raise SeqrlError(f"There is no episode {index}. Choose 0 to {self.episodes - 1}.")
         index %= self.episodes
-        rows, one = slice(self.starts[index], self.ends[index]), slice(index, index + 1)
+        one = slice(index, index + 1)
+        return self._part(slice(self.starts[index], self.ends[index]), one, self.lengths[one])
 
-        def cut(tree: Tree, part: slice) -> Tree:
+    def stretches(self, starts: np.ndarray, ends: np.ndarray) -> Self:
+        """A copy of those ranges of rows, each within one episode, as episodes of their own."""
+        episodes = self.episodes_of(starts)
+        part = self._part(rows_of(starts, ends - starts), episodes, ends - starts)
+        if (whole := ends == self.ends[episodes]).all():
+            return part
+        return part.replace(terminated=part.terminated & whole, final_observations=None)
+
+    def _part(self, rows: Any, episodes: Any, lengths: np.ndarray) -> Self:
+        def cut(tree: Tree, part: Any) -> Tree:
             return None if tree is None else nest({path: x[part] for path, x in walk(tree)})
 
         by_row = ("observations", "actions", "rewards", "legal_actions")
         return self.replace(
             **{name: cut(getattr(self, name), rows) for name in by_row},
-            **{x: cut(getattr(self, x), one) for x in ("terminated", "final_observations")},
+            **{x: cut(getattr(self, x), episodes) for x in ("terminated", "final_observations")},
             skills={name: flags[rows] for name, flags in self.skills.items()},
-            ends=self.lengths[one],
+            ends=lengths.cumsum(),
         )
 
     @property
@@ -178,6 +190,12 @@ class Dataset:
         return self.observation_space.split(self.observations, "observations")
 
     @property
+    def media_arrays(self) -> dict[str, np.ndarray]:
+        pairs = zip(self.observation_space.leaves, self.observation_arrays, strict=True)
+        arrays = (array for leaf, array in pairs if leaf.is_media)
+        return dict(zip(self.observation_space.media, arrays, strict=True))
+
+    @property
     def action_arrays(self) -> list[np.ndarray]:
         return self.action_space.split(self.actions, "actions")
 
@@ -199,9 +217,9 @@ class Dataset:
         return digest.hexdigest()
 
     def packed_observations(self, rows: np.ndarray) -> np.ndarray:
-        """[n, O] Some rows' observations side by side, without images."""
+        """[n, O] Some rows' observations side by side, without media."""
         pairs = zip(self.observation_space.leaves, self.observation_arrays, strict=True)
-        parts = [x[rows].reshape(len(rows), -1) for leaf, x in pairs if leaf.kind != "image"]
+        parts = [x[rows].reshape(len(rows), -1) for leaf, x in pairs if not leaf.is_media]
         return np.hstack([np.zeros((len(rows), 0)), *parts])
 
     def packed_actions(self, rows: np.ndarray) -> np.ndarray:
@@ -227,8 +245,8 @@ class Dataset:
         return f"Dataset({self.source!r}, {self.steps:,} steps, {self.episodes:,} episodes)"
 
     def _check_values(self) -> None:
-        if self.action_space.images:
-            raise SeqrlError("Actions cannot be images. Store them as floats.")
+        if self.action_space.media:
+            raise SeqrlError("Actions cannot be images or text. Store them as floats.")
         for role, space, arrays in (
             ("observations", self.observation_space, self.observation_arrays),
             ("actions", self.action_space, self.action_arrays),
@@ -286,6 +304,11 @@ class Dataset:
                 offset += int(leaf.high[i] - leaf.low[i]) + 1
 
 
+def rows_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """All rows of some stretches, one stretch after another."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+
+
 def chunks(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Blocks [rows, size] of `array` with their first row, so that a pass needs little memory."""
     rows = max(1, CHUNK_VALUES // max(1, array[:1].size))
@@ -302,7 +325,10 @@ def _numbers(tree: Tree, name: str) -> Tree:
             array = np.asanyarray(value)
         except ValueError:
             raise SeqrlError(f"The rows of {title} differ in shape. Give one array.") from None
-        if array.dtype.kind not in "biuf" or array.ndim == 0:
+        may_be_text = name.endswith("observations") and array.ndim == 1
+        if may_be_text and array.dtype == object and all(isinstance(x, str) for x in array):
+            array = array.astype(str)
+        if array.dtype.kind not in "biuf" + "SU" * may_be_text or array.ndim == 0:
             raise SeqrlError(
                 f"{title} is {array.dtype} with shape {array.shape}. Give an array of numbers with "
                 "one row a step."
@@ -363,8 +389,14 @@ def _shaped(tree: Tree, space: Any, role: Literal["observation", "action"]) -> t
         space = Space.infer(tree, role)
     elif not isinstance(space, Space):
         space = Space.from_gymnasium(space)
-    arrays = []
+    arrays, leaves = [], []
     for leaf, array in zip(space.leaves, space.split(tree, f"{role}s"), strict=True):
+        if isinstance(array, np.ndarray) and array.dtype.kind in "SU":
+            if leaf.kind != "text":
+                raise SeqrlError(f"{leaf.title(f'{role}s')} is text, but the space is {space}.")
+            array = as_bytes(array, leaf.size, leaf.title(f"{role}s"))
+            leaf = Leaf.text(array.shape[1], leaf.path)
+        leaves.append(leaf)
         shape = getattr(array, "shape", (0, -1))[1:]
         if shape != leaf.shape and not np.prod(shape) == leaf.size == 1:
             raise SeqrlError(
@@ -372,4 +404,4 @@ def _shaped(tree: Tree, space: Any, role: Literal["observation", "action"]) -> t
                 f"{leaf.shape}. Correct the data or the space."
             )
         arrays.append(array.reshape(-1, *leaf.shape))
-    return space.join(arrays), space
+    return space.join(arrays), Space(leaves=tuple(leaves))

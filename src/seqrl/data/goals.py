@@ -9,6 +9,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.spaces import Space
 from seqrl.data.windows import WindowSampler
 from seqrl.errors import SeqrlError
+from seqrl.shards import uniform_like
 
 
 def without_desired_goal(data: Dataset) -> Dataset:
@@ -51,6 +52,6 @@ def later_rows(
     A `final_share` of the draws take the episode's last row instead.
     """
     left = sampler.ends[sampler.episodes_of(rows)] - rows
-    room, marks = left.clamp(max=reach), torch.rand(2, len(rows), device=rows.device)
+    room, marks = left.clamp(max=reach), uniform_like(rows[:, None].expand(-1, 2), torch.float32).T
     distances = (room + 1) ** marks[0] - 1 if near else room * marks[0]
     return rows + torch.where(marks[1] < final_share, left - 1, distances.long().minimum(room - 1))

@@ -52,3 +52,7 @@ def load_dataset(source: Any, *, continuing: bool = False, **table_options: Any)
         f"{source} is empty, damaged or in no known format. Give a table (CSV, TSV, Parquet, JSON "
         f"Lines) or one of: {', '.join(FORMATS)}."
     )
+
+
+def as_dataset(data: Any) -> Dataset:
+    return data if isinstance(data, Dataset) else load_dataset(data)

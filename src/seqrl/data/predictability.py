@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.spaces import Space
 
 FEWEST_ROWS = 200
 MOST_ROWS = 4000
@@ -26,7 +25,7 @@ def fixed_actions(data: Dataset) -> list[str]:
     if data.steps < FEWEST_ROWS:
         return []
     rows = np.sort(np.random.default_rng(0).choice(data.steps, min(data.steps, MOST_ROWS), False))
-    seen = _packed(data.observation_space, data.observation_arrays, rows)
+    seen = data.packed_observations(rows)
     seen = seen[:, np.ptp(seen, axis=0) > 0][:, :MOST_COLUMNS]
     if not seen.size:
         return []
@@ -35,7 +34,7 @@ def fixed_actions(data: Dataset) -> list[str]:
     held_out = rows * STRETCHES // data.steps % 2 == 1
     known, asked = seen[~held_out], seen[held_out]
     neighbours = np.stack(list(_neighbours(known, asked)))
-    actions = _packed(data.action_space, data.action_arrays, rows)
+    actions = data.packed_actions(rows)
     space, fixed = data.action_space, []
     for name, choices, action in zip(
         space.names("action"), space.categories, actions.T, strict=True
@@ -52,12 +51,6 @@ def fixed_actions(data: Dataset) -> list[str]:
         if found:
             fixed.append(name)
     return fixed
-
-
-def _packed(space: Space, arrays: list[np.ndarray], rows: np.ndarray) -> np.ndarray:
-    pairs = zip(space.leaves, arrays, strict=True)
-    parts = [x[rows].reshape(len(rows), -1) for leaf, x in pairs if leaf.kind != "image"]
-    return np.hstack([np.zeros((len(rows), 0)), *parts])
 
 
 def _neighbours(known: np.ndarray, asked: np.ndarray) -> Iterator[np.ndarray]:

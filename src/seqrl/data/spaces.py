@@ -1,7 +1,8 @@
 """What an observation or an action looks like, and how it becomes one flat vector.
 
 A space is a list of leaves, one for each array in a nest of dicts and tuples. Models see the
-leaves packed side by side as one float32 vector in raw units. Images travel beside it as uint8.
+leaves packed side by side as one float32 vector in raw units. Media, which are images and text,
+travel beside it as uint8.
 """
 
 import math
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from seqrl.data.text import as_bytes
 from seqrl.errors import SeqrlError
 from seqrl.records import Record
 
@@ -29,14 +31,14 @@ SMALLEST_IMAGE = 8
 class Leaf(Record):
     """One array of a space."""
 
-    kind: Literal["box", "image", "discrete", "multi_discrete", "multi_binary"]
+    kind: Literal["box", "image", "text", "discrete", "multi_discrete", "multi_binary"]
     shape: tuple[int, ...]
     dtype: str
     path: tuple[Key, ...] = ()
     """Dict keys and tuple positions that lead to the array."""
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
-    """Inclusive bounds of each element, or its first and last category. Images have none."""
+    """Inclusive bounds of each element, or its first and last category. Media have none."""
     names: tuple[str, ...] = ()
     """The table column behind each element."""
     labels: tuple[Label, ...] = ()
@@ -62,9 +64,18 @@ class Leaf(Record):
             kind=kind, shape=shape, dtype=dtype, low=low.tolist(), high=high.tolist(), **fields
         )
 
+    @classmethod
+    def text(cls, length: int = 0, path: tuple[Key, ...] = ()) -> Self:
+        """UTF-8, padded with zeros to `length` bytes. A length of 0 is left to the data."""
+        return cls(kind="text", shape=(length,), dtype="uint8", path=path)
+
+    @property
+    def is_media(self) -> bool:
+        return self.kind in ("image", "text")
+
     @property
     def categorical(self) -> bool:
-        return self.kind not in ("box", "image")
+        return self.kind != "box" and not self.is_media
 
     @property
     def size(self) -> int:
@@ -75,12 +86,16 @@ class Leaf(Record):
 
     def read(self, value: Any, role: str) -> np.ndarray:
         """Check one value that a user passed, and return it as numbers in this leaf's shape."""
+        if self.kind == "text" and getattr(value, "dtype", None) != np.uint8:
+            if not isinstance(value, str):
+                raise SeqrlError(f"{self.title(role)} is {value!r:.80}. Pass a string.")
+            return as_bytes(np.array([value]), self.size, self.title(role))[0, : self.size]
         if self.labels:
             if np.ndim(value) or value not in self.labels:
                 raise SeqrlError(f"{self.title(role)} is {value!r}. Use one of {self.labels}.")
             return np.array(self.labels.index(value))
         try:
-            array = np.asarray(value, None if self.kind == "image" else np.float32)
+            array = np.asarray(value, None if self.is_media else np.float32)
         except (TypeError, ValueError):
             raise SeqrlError(f"{self.title(role)} is {value!r:.80}. Pass numbers.") from None
         if array.shape != self.shape and not array.size == self.size == 1:
@@ -88,7 +103,7 @@ class Leaf(Record):
                 f"{self.title(role)} has shape {array.shape}, but the policy was trained on shape "
                 f"{self.shape}. Pass one {role} at a time, laid out as in the data."
             )
-        if self.kind == "image":
+        if self.is_media:
             if array.dtype != np.uint8:
                 raise SeqrlError(f"{self.title(role)} is {array.dtype}. Pass pixels as uint8.")
         elif not abs(array).max() < LARGEST_VALUE:
@@ -124,13 +139,15 @@ class Space(Record):
     @cached_property
     def packed(self) -> list[tuple[Leaf, slice]]:
         """The leaves of the packed vector, each with its place in it."""
-        leaves = [leaf for leaf in self.leaves if leaf.kind != "image"]
+        leaves = [leaf for leaf in self.leaves if not leaf.is_media]
         ends = np.cumsum([leaf.size for leaf in leaves]).tolist()
         return [(x, slice(end - x.size, end)) for x, end in zip(leaves, ends, strict=True)]
 
     @cached_property
-    def images(self) -> list[Leaf]:
-        return [leaf for leaf in self.leaves if leaf.kind == "image"]
+    def media(self) -> dict[str, Leaf]:
+        """By the name of a model's input for each."""
+        leaves = (leaf for leaf in self.leaves if leaf.is_media)
+        return {f"{leaf.kind}_{i}": leaf for i, leaf in enumerate(leaves)}
 
     @property
     def size(self) -> int:
@@ -184,16 +201,14 @@ class Space(Record):
         """The inverse of `split`."""
         return nest({leaf.path: part for leaf, part in zip(self.leaves, parts, strict=True)})
 
-    def pack(
-        self, value: Tree, vector: np.ndarray, images: Sequence[np.ndarray], role: str
-    ) -> None:
-        """Check one value that a user passed, and copy it into `vector` [size] and `images`."""
+    def pack(self, value: Tree, vector: np.ndarray, media: Sequence[np.ndarray], role: str) -> None:
+        """Check one value that a user passed, and copy it into `vector` [size] and `media`."""
         parts = self._columns(value, role) if self.named else self.split(value, role)
-        start, image = 0, iter(images)
+        start, medium = 0, iter(media)
         for leaf, part in zip(self.leaves, parts, strict=True):
             array = leaf.read(part, role)
-            if leaf.kind == "image":
-                next(image)[...] = array
+            if leaf.is_media:
+                next(medium)[...] = array
             else:
                 vector[start : start + array.size] = array.ravel()
                 start += array.size
@@ -203,11 +218,11 @@ class Space(Record):
             return self.leaves[0].present(vector)
         return self.join([leaf.present(vector[place]) for leaf, place in self.packed])
 
-    def unpack_rows(self, vectors: np.ndarray, images: Sequence[np.ndarray] = ()) -> Tree:
+    def unpack_rows(self, vectors: np.ndarray, media: Sequence[np.ndarray] = ()) -> Tree:
         """Packed rows [n, size], laid out as a dataset holds them."""
-        image = iter(images)
+        medium = iter(media)
         parts = {x.path: x.typed(vectors[:, at]).reshape(-1, *x.shape) for x, at in self.packed}
-        return self.join([parts[x.path] if x.path in parts else next(image) for x in self.leaves])
+        return self.join([parts[x.path] if x.path in parts else next(medium) for x in self.leaves])
 
     def _columns(self, value: Tree, role: str) -> list[Any]:
         """A table's row, given by name or in column order, as one part per leaf."""
@@ -226,7 +241,9 @@ class Space(Record):
     def __str__(self) -> str:
         def describe(leaf: Leaf) -> str:
             text = f"{leaf.kind} {leaf.shape}"
-            if leaf.kind == "discrete":
+            if leaf.kind == "text":
+                text = "text"
+            elif leaf.kind == "discrete":
                 text = f"discrete ({leaf.high[0] - leaf.low[0] + 1:.0f} choices)"
             return f"{'.'.join(map(str, leaf.path))}: {text}" if leaf.path else text
 
@@ -243,7 +260,9 @@ class Space(Record):
         for path, array in walk(tree):
             shape, dtype = array.shape[1:], array.dtype
             leaf = Leaf.of("box", shape, dtype, -np.inf, np.inf, path=path)
-            if dtype.kind == "b":
+            if dtype.kind in "SU":
+                leaf = Leaf.text(path=path)
+            elif dtype.kind == "b":
                 leaf = Leaf.of("multi_binary", shape, dtype, 0, 1, path=path)
             elif dtype.kind in "iu" and (role == "action" or not shape):
                 low, high = array.min(0), array.max(0)
@@ -274,10 +293,13 @@ class Space(Record):
                     kind, low, high = "multi_discrete", part.start, part.start + part.nvec - 1
                 case spaces.MultiBinary():
                     kind, low, high = "multi_binary", 0, 1
+                case _ if part.dtype is not None and part.dtype.kind == "U":
+                    yield Leaf.text(path=path)  # Text, or one like it, such as MiniGrid's missions
+                    return
                 case _:
                     raise SeqrlError(
                         f"The space {part} is not supported. Use Box, Discrete, MultiDiscrete, "
-                        "MultiBinary, or a Dict or Tuple of those."
+                        "MultiBinary, Text, or a Dict or Tuple of those."
                     )
             yield Leaf.of(kind, part.shape, part.dtype, low, high, path=path)
 

@@ -1,7 +1,7 @@
 """What a policy keeps of its data: spaces, scales, and the returns that were within reach."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from seqrl.data.dataset import Dataset, chunks
 from seqrl.data.returns import Outlook
 from seqrl.data.spaces import Space
 from seqrl.records import Record
+
+OUTCOME_BLOCK = 50  # steps
 
 
 class Statistics(Record):
@@ -23,12 +25,16 @@ class Statistics(Record):
     @classmethod
     def of(cls, space: Space, arrays: list[np.ndarray]) -> Self:
         pairs = zip(space.leaves, arrays, strict=True)
-        parts = [_moments(array) for leaf, array in pairs if leaf.kind != "image"]
+        parts = [_moments(array) for leaf, array in pairs if not leaf.is_media]
         mean, std, low, high = np.concatenate([np.zeros((4, 0)), *parts], axis=1).tolist()
         return cls(mean=mean, std=std, min=low, max=high)
 
 
 class Task(Record):
+    name: str = "task"
+    env_id: str | None = None
+    settings: dict[str, Any] = {}  # noqa: RUF012
+    """In a policy of several tasks: the method's fields that this one's data set otherwise."""
     observation_space: Space
     action_space: Space
     observations: Statistics
@@ -43,8 +49,16 @@ class Task(Record):
     d4rl_rewards: bool = False
     best_returns: dict[int, float] = {}  # noqa: RUF012
     """The best return in the data within some horizons. Empty without rewards or episodes."""
+    outcomes: tuple[float, ...] = ()
+    """Every fifth percentile of the logged returns, from the worst to the best. For a task that
+    never ends, of the reward per step over blocks of time."""
+    mean_outcome: float | None = None
     target_return: float | None = None
     """A default target that a preset or the user fixed, instead of the best return."""
+    steps: int = 0
+    episodes: int = 0
+    sketch: str = ""
+    """Hashes of a sample of the data, which tell it from data that is new."""
     goal_space: Space | None = None
     """What `goal=` takes, for a policy that has goals."""
     skills: tuple[str, ...] = ()
@@ -54,7 +68,7 @@ class Task(Record):
     def of(cls, data: Dataset) -> Self:
         longest = int(data.lengths.max())
         horizon = data.time_limit
-        best_returns = {}
+        best_returns, outcomes = {}, logged_outcomes(data)
         if data.rewards is not None and not data.continuing:
             for outlook in map(Outlook(data, horizon).within, _horizons(data, horizon, longest)):
                 best_returns[outlook.horizon] = outlook.returns[outlook.reliable].max()
@@ -70,6 +84,10 @@ class Task(Record):
             has_rewards=data.rewards is not None,
             d4rl_rewards=data.d4rl_rewards,
             best_returns=best_returns,
+            outcomes=np.quantile(outcomes, np.linspace(0, 1, 21)) if len(outcomes) else (),
+            mean_outcome=outcomes.mean() if len(outcomes) else None,
+            steps=data.steps,
+            episodes=data.episodes,
             skills=tuple(data.skills),
         )
 
@@ -96,6 +114,18 @@ class Task(Record):
         slope = (returns[-1] - returns[-2]) / (horizons[-1] - horizons[-2])
         return float(np.interp(horizon, horizons, returns) + slope * max(0, horizon - horizons[-1]))
 
+    def outcome_range(self, horizon: int) -> tuple[float, float]:
+        """The worst and the best that the data shows, in episodes that may last `horizon`."""
+        if self.continuing:  # the extremes of short blocks are mostly luck
+            return self.outcomes[1], self.outcomes[-2]
+        best, share = self.best_return(horizon), horizon / self.horizon
+        worst = self.outcomes[0] * (share if self.time_limited else min(1, share))
+        return min(worst, best), best
+
+    @property
+    def target_name(self) -> str:
+        return "target_reward" if self.continuing else "target_return"
+
     def deadline(self, horizon: int) -> int:
         """The steps over which a target is to be earned, when an episode may last `horizon`."""
         return horizon if self.time_limited else min(horizon, self.horizon)
@@ -109,6 +139,17 @@ class Task(Record):
         sliver = 10 * np.ptp(seen, axis=0) < np.ptp(bounds, axis=0)
         low, high = np.where(sliver, np.clip(seen, *bounds), bounds)
         return low, high
+
+
+def logged_outcomes(data: Dataset) -> np.ndarray:
+    """The returns within the time limit or, if the task never ends, mean rewards over blocks."""
+    if data.rewards is None:
+        return np.zeros(0)
+    if data.continuing:
+        blocks = max(1, data.steps // OUTCOME_BLOCK)
+        return data.rewards[: blocks * OUTCOME_BLOCK].reshape(blocks, -1).mean(1, dtype=float)
+    outlook = Outlook(data, data.time_limit)
+    return outlook.returns[outlook.reliable]
 
 
 def _horizons(data: Dataset, horizon: int, longest: int) -> list[int]:

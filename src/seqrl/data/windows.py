@@ -16,13 +16,14 @@ from torch import Tensor
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.returns import running_total
+from seqrl.shards import drawn, mean_of, own_count, uniform_like
 
 
 class Windows(NamedTuple):
     """In raw units. Padding, and step 0's previous action, repeat the episode's first row."""
 
     observations: Tensor  # [B, K, O]
-    images: list[Tensor]  # each [B, K, frames, *image], uint8, black before the episode began
+    media: list[Tensor]  # each [B, K, frames, *shape], uint8, zero before the episode began
     previous_actions: Tensor  # [B, K, A]
     actions: Tensor  # [B, K, A]
     legal: Tensor | None  # [B, K, L]
@@ -37,7 +38,7 @@ class Windows(NamedTuple):
     def mean(self, values: Tensor) -> Tensor:
         """Of `values` [B, K], over the real steps."""
         mask = self.mask
-        return torch.where(mask, values, 0).sum() / mask.sum()
+        return torch.where(mask, values, 0).sum() / mean_of(mask.sum())
 
 
 class WindowSampler:
@@ -45,8 +46,8 @@ class WindowSampler:
         pairs = list(zip(data.observation_space.leaves, data.observation_arrays, strict=True))
         size = sum(array.nbytes for array in (*data.observation_arrays, *data.action_arrays))
         self.device, self.home = device, device if _fits(size, device) else torch.device("cpu")
-        self.vectors = [self.tensor(array) for leaf, array in pairs if leaf.kind != "image"]
-        self.images = [self.tensor(array) for leaf, array in pairs if leaf.kind == "image"]
+        self.vectors = [self.tensor(array) for leaf, array in pairs if not leaf.is_media]
+        self.media = [self.tensor(array) for array in data.media_arrays.values()]
         self.actions = [self.tensor(array) for array in data.action_arrays]
         self.legal = None if data.legal_actions is None else self.tensor(data.legal_actions)
         self.starts, self.ends = self.tensor(data.starts), self.tensor(data.ends)
@@ -69,9 +70,12 @@ class WindowSampler:
         self.episode_weights = self.tensor(means.cumsum(dtype=float))
 
     def draw_rows(self, count: int) -> Tensor:
+        """This process's part of `count` rows."""
         if self.cumulative is None:
-            return torch.randint(self.rows, (count,), device=self.home)
-        return _draw(self.cumulative, count)
+            return drawn(
+                lambda n: torch.randint(self.rows, (n,), device=self.home), own_count(count)
+            )
+        return _draw(self.cumulative, own_count(count))
 
     def episodes_of(self, rows: Tensor) -> Tensor:
         return torch.searchsorted(self.ends, rows.contiguous(), right=True)
@@ -95,9 +99,9 @@ class WindowSampler:
     def legal_at(self, rows: Tensor) -> Tensor | None:
         return None if self.legal is None else self.take(self.legal, rows)
 
-    def images_at(self, rows: Tensor) -> list[Tensor]:
-        starts = self.starts[self.episodes_of(rows)] if self.images else rows
-        return [self._frames(images, starts, rows - starts) for images in self.images]
+    def media_at(self, rows: Tensor) -> list[Tensor]:
+        starts = self.starts[self.episodes_of(rows)] if self.media else rows
+        return [self._frames(media, starts, rows - starts) for media in self.media]
 
     def ahead(self, rows: Tensor, steps: Tensor | int) -> Tensor:
         """The rows that many steps on, or their episode's last."""
@@ -110,7 +114,7 @@ class WindowSampler:
         rows = starts + steps.clamp(min=0)
         return Windows(
             observations=self.observations(rows),
-            images=[self._frames(images, starts, steps) for images in self.images],
+            media=[self._frames(media, starts, steps) for media in self.media],
             previous_actions=self.actions_at(starts + (steps - 1).clamp(min=0)),
             actions=self.actions_at(rows),
             legal=self.legal_at(rows),
@@ -122,10 +126,10 @@ class WindowSampler:
     def _tile_of(self, rows: Tensor) -> Tensor:
         return rows + (self.ends[self.episodes_of(rows)] - 1 - rows) % self.context
 
-    def _frames(self, images: Tensor, starts: Tensor, steps: Tensor) -> Tensor:
+    def _frames(self, media: Tensor, starts: Tensor, steps: Tensor) -> Tensor:
         steps = steps[..., None] + self.frame_offsets  # [B, K, frames]
-        frames = self.take(images, starts[..., None] + steps.clamp(min=0))
-        return frames * (steps >= 0).view(*steps.shape, *[1] * (images.dim() - 1)).to(self.device)
+        frames = self.take(media, starts[..., None] + steps.clamp(min=0))
+        return frames * (steps >= 0).view(*steps.shape, *[1] * (media.dim() - 1)).to(self.device)
 
     def _packed(self, arrays: list[Tensor], rows: Tensor) -> Tensor:
         parts = [self.take(array, rows).reshape(*rows.shape, -1).float() for array in arrays]
@@ -145,7 +149,7 @@ class WindowSampler:
 
 
 def _draw(cumulative: Tensor, count: int) -> Tensor:
-    marks = torch.rand(count, dtype=torch.float64, device=cumulative.device) * cumulative[-1]
+    marks = uniform_like(cumulative[:1].expand(count)) * cumulative[-1]
     return torch.searchsorted(cumulative, marks)
 
 

@@ -26,6 +26,7 @@ def collect(
     episodes: int = 100,
     seed: int = 0,
     max_steps: int | None = None,
+    task: str | None = None,
     **wishes: Any,
 ) -> Dataset:
     """Play as `evaluate` does, and keep every step. With no policy, actions are random."""
@@ -35,15 +36,16 @@ def collect(
     )
     seen, chosen = environment.observation_space, environment.action_space
     if policy is not None:
+        policy = environment.task_of(policy, task)
         request, make_stepper = policy.request(**wishes), policy.stepper_factory()
         rollouts = Rollouts.of(policy.task, make_stepper, environment, request, plan.max_steps)
     elif any(wish is not None for wish in wishes.values()):
         raise SeqrlError("Random actions have no target. Give a policy, or leave the target out.")
     else:
         horizon = environment.step_cap(plan.max_steps) or RANDOM_STEP_CAP
-        task = Task.unseen(seen, chosen, horizon)
+        unseen = Task.unseen(seen, chosen, horizon)
         make_stepper = partial(RandomStepper, seen, chosen)
-        rollouts = Rollouts.of(task, make_stepper, environment, Request(), horizon)
+        rollouts = Rollouts.of(unseen, make_stepper, environment, Request(), horizon)
     played = replace(rollouts, record=True).run(plan.seeds)
 
     steps = [step for episode in played for step in episode.transitions]
@@ -68,7 +70,10 @@ def collect(
 def _stacked(values: Any, space: Space) -> Tree:
     columns = zip(*(space.split(value, "step") for value in values), strict=True)
     return space.join(
-        [np.array(x, leaf.dtype) for leaf, x in zip(space.leaves, columns, strict=True)]
+        [
+            np.array(x, str if leaf.kind == "text" else leaf.dtype)
+            for leaf, x in zip(space.leaves, columns, strict=True)
+        ]
     )
 
 
@@ -81,10 +86,7 @@ class RandomStepper:
         self.inputs: dict[str, np.ndarray] = {
             "observation": np.zeros((batch, seen.size), np.float32),
             "noise": np.zeros((batch, chosen.size + self.choices), np.float32),
-            **{
-                f"image_{i}": np.zeros((batch, *x.shape), np.uint8)
-                for i, x in enumerate(seen.images)
-            },
+            **{name: np.zeros((batch, *x.shape), np.uint8) for name, x in seen.media.items()},
             **({"legal": np.ones((batch, self.choices), bool)} if self.choices else {}),
         }
 

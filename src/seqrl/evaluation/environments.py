@@ -3,7 +3,7 @@
 import importlib.util
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -16,6 +16,7 @@ from seqrl.data.columns import DESIRED
 from seqrl.data.dataset import Dataset
 from seqrl.data.spaces import Space
 from seqrl.errors import SeqrlError, missing_extra
+from seqrl.policy.policy import Policy
 
 EnvSource = str | Callable[[], gymnasium.Env]
 
@@ -27,6 +28,11 @@ ROBOTICS = (
     "FrankaKitchen",
     "HandManipulate",
     "HandReach",
+)
+# Ids that exist only once a package is imported, and the extra that installs it.
+FAMILIES = (
+    (ROBOTICS, "gymnasium_robotics", "robotics"),
+    (("MiniGrid-", "BabyAI-"), "minigrid", "minigrid"),
 )
 
 
@@ -44,7 +50,11 @@ class Environment:
 
     @classmethod
     def of(cls, source: EnvSource) -> Self:
-        make = partial(make_env, source) if isinstance(source, str) else source
+        make = (
+            partial(make_env, source, gymnasium.registry.get(source))
+            if isinstance(source, str)
+            else source
+        )
         env = make() if callable(make) else None
         if not isinstance(env, gymnasium.Env):
             raise SeqrlError(
@@ -64,6 +74,28 @@ class Environment:
 
     def step_cap(self, max_steps: int | None) -> int | None:
         return min(filter(None, (max_steps, self.horizon)), default=None)
+
+    def task_of(self, policy: Policy, name: str | None, prompt: Dataset | None = None) -> Policy:
+        """`policy` with a task chosen: by name or prompt, or else the only one that fits here."""
+        policy = (
+            policy.for_task(name) if prompt is None else policy.for_task(name).for_prompt(prompt)
+        )
+        if policy.has_task:
+            return policy
+        fitting = []
+        for task in policy.config.tasks:
+            with suppress(SeqrlError):
+                self.spaces_for(task.observation_space, task.action_space)
+                fitting.append(task)
+        names = [x.name for x in fitting if x.env_id == self.name] or [x.name for x in fitting]
+        if len(names) == 1:
+            return policy.for_task(names[0])
+        raise SeqrlError(
+            f"{self.name} fits several of the policy's tasks: {', '.join(names)}. Choose one with "
+            "--task (task=)."
+            if names
+            else f"{self.name} fits none of the policy's tasks: {', '.join(policy.tasks)}."
+        )
 
     def spaces_for(self, seen: Space, chosen: Space) -> tuple[Space, Space]:
         """The environment's spaces, packed the way that a policy with these spaces expects."""
@@ -108,12 +140,13 @@ class Environment:
         by_path = {leaf.path: leaf for leaf in theirs.leaves}
         if by_path.keys() == {leaf.path for leaf in ours.leaves}:
             pairs = [(leaf, by_path[leaf.path]) for leaf in ours.leaves]
+            pairs = [(a, a if a.kind == b.kind == "text" else b) for a, b in pairs]
             fits = all(a.shape == b.shape or a.size == b.size == 1 or a.names for a, b in pairs)
             theirs = Space(leaves=tuple(b.replace(labels=a.labels) for a, b in pairs))
         else:  # a table's columns, or one flat vector, stand for the leaves in order
             fits = not any(leaf.labels for leaf in ours.leaves)
             fits &= ours.named or len(ours.leaves) == 1
-        fits &= ours.size == theirs.size and len(ours.images) == len(theirs.images)
+        fits &= ours.size == theirs.size and list(ours.media) == list(theirs.media)
         if not (fits and _categories_fit(ours, theirs, role)):
             raise SeqrlError(
                 f"The {role} of {self.name} are {theirs}, but the data's are {ours}. Use the "
@@ -122,11 +155,15 @@ class Environment:
         return theirs
 
 
-def make_env(env_id: str) -> gymnasium.Env:
-    if env_id.startswith(ROBOTICS) and env_id not in gymnasium.registry:
-        if importlib.util.find_spec("gymnasium_robotics") is None:
-            raise missing_extra(env_id, "robotics")
-        importlib.import_module("gymnasium_robotics")
+def make_env(env_id: str, spec: EnvSpec | None = None) -> gymnasium.Env:
+    """`spec` tells another process of an id that the user's program registered."""
+    if spec:
+        gymnasium.registry.setdefault(env_id, spec)
+    for prefixes, module, extra in FAMILIES:
+        if env_id.startswith(prefixes) and env_id not in gymnasium.registry:
+            if importlib.util.find_spec(module) is None:
+                raise missing_extra(env_id, extra)
+            importlib.import_module(module)
     try:
         # D4RL's data belongs with the v4 tasks, so advice to move to v5 would mislead.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

@@ -49,7 +49,11 @@ class Transition(NamedTuple):
 @dataclass
 class Episode:
     seed: int
+    commands: Commands = field(default_factory=dict)
+    """What this episode asks for, where it differs from the others."""
     total_reward: float = 0.0
+    told_return: float = 0.0
+    """As the policy's data defined rewards."""
     d4rl_return: float = 0.0
     steps: int = 0
     terminated: bool = False
@@ -98,19 +102,25 @@ class Rollouts:
         )
 
     def run(self, seeds: Sequence[int], workers: int = 1) -> list[Episode]:
-        """One episode for each seed, in order. This process is one of the `workers`."""
-        if workers == 1:
-            return self._run_here(seeds)
-        with loky.ProcessPoolExecutor(workers - 1) as pool:
-            shares = [pool.submit(self._run_here, seeds[i::workers]) for i in range(1, workers)]
-            episodes = self._run_here(seeds[::workers])
-            episodes += [episode for share in shares for episode in share.result()]
-        return sorted(episodes, key=lambda episode: episode.seed)
+        """One episode for each seed, in order."""
+        return self.play([Episode(seed) for seed in seeds], workers)
 
-    def _run_here(self, seeds: Sequence[int]) -> list[Episode]:
-        episodes = [Episode(seed) for seed in seeds]
-        waiting = iter(episodes)
-        slots = math.ceil(len(seeds) / math.ceil(len(seeds) / SLOTS))  # no near-empty last round
+    def play(self, episodes: list[Episode], workers: int = 1) -> list[Episode]:
+        """This process is one of the `workers`."""
+        if (workers := min(workers, len(episodes))) == 1:
+            return self._run_here(episodes)
+        with loky.ProcessPoolExecutor(workers - 1) as pool:
+            shares = {
+                i: pool.submit(self._run_here, episodes[i::workers]) for i in range(1, workers)
+            }
+            self._run_here(episodes[::workers])
+            for i, share in shares.items():
+                episodes[i::workers] = share.result()
+        return episodes
+
+    def _run_here(self, episodes: list[Episode]) -> list[Episode]:
+        waiting, count = iter(episodes), len(episodes)
+        slots = math.ceil(count / math.ceil(count / SLOTS))  # no near-empty last round
         with ExitStack() as stack:
             envs = [stack.enter_context(self.make_env()) for _ in range(slots)]
             if len({id(env.unwrapped) for env in envs}) < slots:
@@ -134,6 +144,7 @@ class Rollouts:
         """Play waiting episodes. Yields True when it needs the batch's actions, False when done."""
         for episode in waiting:
             observation, info = env.reset(seed=episode.seed)
+            slot.ask(self.commands | episode.commands)
             slot.start(np.random.default_rng([episode.seed, 1]))  # not the environment's stream
             told, ended, counting = None, False, True
             while not ended:
@@ -157,6 +168,7 @@ class Rollouts:
                     told = original if self.task.d4rl_rewards else reward
                     episode.d4rl_return += original * counting
                     counting = counting and not self.rules.ends(episode.steps, observation)
+                episode.told_return += told
                 if self.record:
                     episode.transitions.append(Transition(*kept, reward, told))
             episode.terminated = bool(terminated)

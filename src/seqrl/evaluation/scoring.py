@@ -1,17 +1,17 @@
 """Scoring a policy in an environment."""
 
 import os
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import loky
 import numpy as np
 
+from seqrl.data.dataset import Dataset
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.evaluation.rollouts import Episodes, Rollouts
-from seqrl.policy.policy import Policy, load_policy
+from seqrl.policy.policy import Policy, as_policy
 from seqrl.records import Record
+from seqrl.version import versions
 
 PHYSICS = ("gymnasium.envs.mujoco", "gymnasium.envs.box2d", "gymnasium_robotics")
 STEPS_FOR_A_WORKER = 8000  # fewer would not repay the half second that a process takes to start
@@ -29,6 +29,7 @@ class Evaluation(Record):
     """Of each episode, in the environment's own rewards."""
     lengths: list[int]
     env: str
+    task: str
     horizon: int
     """The step cap."""
     target_return: float | None
@@ -49,6 +50,8 @@ def evaluate(
     seed: int = 0,
     max_steps: int | None = None,
     workers: int | None = None,
+    task: str | None = None,
+    prompt: Dataset | None = None,
     **wishes: Any,
 ) -> Evaluation:
     """Play episodes side by side. Episode i starts from `reset(seed=seed + i)`.
@@ -60,16 +63,18 @@ def evaluate(
         seed: Of the first episode.
         max_steps: The step cap. By default, the environment's time limit.
         workers: Processes to use. By default, all cores for a long run of a physics task.
+        task: For a policy of several tasks. By default, the only one that fits `env`.
+        prompt: Or an episode of the task.
         wishes: target_return, target_reward, horizon, goal, demonstration and skills, as for
             `Policy.actor`. With no goal, it is the environment's own.
     """
-    policy = policy if isinstance(policy, Policy) else load_policy(policy)
     plan = Episodes(episodes=episodes, seed=seed, max_steps=max_steps, workers=workers)
     environment = Environment.of(env)
+    policy = environment.task_of(as_policy(policy), task, prompt)
     request, make_stepper = policy.request(**wishes), policy.stepper_factory()
     rollouts = Rollouts.of(policy.task, make_stepper, environment, request, plan.max_steps)
-    workers = plan.workers or _workers(policy, environment, plan.episodes * rollouts.horizon)
-    played = rollouts.run(plan.seeds, min(workers, plan.episodes))
+    workers = plan.workers or workers_for(policy, environment, plan.episodes * rollouts.horizon)
+    played = rollouts.run(plan.seeds, workers)
     returns, rules = [episode.total_reward for episode in played], rollouts.rules
     successes, commands = [episode.succeeded for episode in played], rollouts.commands
     return Evaluation(
@@ -79,26 +84,19 @@ def evaluate(
         returns=returns,
         lengths=[episode.steps for episode in played],
         env=environment.name,
+        task=policy.task.name,
         horizon=rollouts.horizon,
         target_return=commands.get("target_return") if commands.get("targeted", 1) else None,
         target_reward=request.target_reward,
         references=rules.references if rules else None,
         seed=plan.seed,
         data=policy.config.provenance.get("data"),
-        versions=_versions(),
+        versions=versions(),
     )
 
 
-def _workers(policy: Policy, environment: Environment, steps: int) -> int:
+def workers_for(policy: Policy, environment: Environment, steps: int) -> int:
     entry_point = environment.spec and environment.spec.entry_point
     if environment.by_id and str(entry_point).startswith(PHYSICS) and policy.graph is not None:
         return max(1, min(loky.cpu_count(), steps // STEPS_FOR_A_WORKER))
     return 1
-
-
-def _versions() -> dict[str, str]:
-    versions = {}
-    for package in ("seqrl", "gymnasium", "gymnasium-robotics", "mujoco", "onnxruntime"):
-        with suppress(PackageNotFoundError):
-            versions[package] = version(package)
-    return versions

@@ -23,13 +23,11 @@ class Buffer:
     def of_data(cls, data: Dataset) -> Self:
         assert data.rewards is not None
         rows, choices = np.arange(data.steps), sum(data.action_space.categories)
-        pairs = zip(data.observation_space.leaves, data.observation_arrays, strict=True)
-        images = [x for leaf, x in pairs if leaf.kind == "image"]
         legal = data.legal_actions
         return cls(
             {
                 "observations": data.packed_observations(rows).astype(np.float32),
-                **{f"image_{i}": x for i, x in enumerate(images)},
+                **data.media_arrays,
                 "actions": data.packed_actions(rows).astype(np.float32),
                 "legal": np.ones((data.steps, choices), bool) if legal is None else legal,
                 "rewards": data.rewards.astype(float),
@@ -42,17 +40,17 @@ class Buffer:
     def of_played(cls, episodes: Sequence[Episode], rollouts: Rollouts) -> Self:
         (seen, chosen), steps = rollouts.spaces, [x for one in episodes for x in one.transitions]
         observations, actions = (np.empty((len(steps), x.size), "f4") for x in (seen, chosen))
-        images = [np.empty((len(steps), *leaf.shape), np.uint8) for leaf in seen.images]
+        media = [np.empty((len(steps), *leaf.shape), np.uint8) for leaf in seen.media.values()]
         legal = np.ones((len(steps), len(rollouts.choices)), bool)
         for i, step in enumerate(steps):
-            seen.pack(step.observation, observations[i], [x[i] for x in images], "observation")
+            seen.pack(step.observation, observations[i], [x[i] for x in media], "observation")
             chosen.pack(step.action, actions[i], (), "action")
             if step.legal is not None:
                 legal[i] = step.legal[rollouts.choices]
         return cls(
             {
                 "observations": observations,
-                **{f"image_{i}": x for i, x in enumerate(images)},
+                **dict(zip(seen.media, media, strict=True)),
                 "actions": actions,
                 "legal": legal,
                 "rewards": np.array([step.told_reward for step in steps]),
@@ -81,9 +79,9 @@ class Buffer:
 
     def dataset(self, task: Task) -> Dataset:
         arrays, seen, chosen = self.arrays, task.observation_space, task.action_space
-        images = [arrays[f"image_{i}"] for i in range(len(seen.images))]
+        media = [arrays[name] for name in seen.media]
         return Dataset(
-            observations=seen.unpack_rows(arrays["observations"], images),
+            observations=seen.unpack_rows(arrays["observations"], media),
             actions=chosen.unpack_rows(arrays["actions"]),
             rewards=arrays["rewards"],
             ends=arrays["lengths"].cumsum(),

@@ -45,7 +45,7 @@ def run_demo(seed: int, tell: Callable[[str], None]) -> dict[str, Any]:
         f"Recorded {data.episodes} episodes of {ENV}, with returns from {data.returns.min():.0f} "
         f"to {data.returns.max():.0f}. Training SlimDT."
     )
-    policy = train_offline(data, SlimDT(), None, Job(steps=800, seed=seed, progress=True))
+    policy = train_offline(data, SlimDT(), (), Job(steps=800, seed=seed, progress=True))
     results = [
         evaluate(policy, ENV, episodes=20, target_return=target, seed=seed, max_steps=HORIZON)
         for target in REQUESTED

@@ -1,36 +1,115 @@
-"""Training on logged episodes."""
+"""Training on logged episodes, of one task or of several."""
 
 import time
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.holdout import sketch, without_held_out
+from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.experiments.job import Job, described
+from seqrl.experiments.transfer import Transfer
 from seqrl.methods.contract import Method
 from seqrl.policy.policy import Policy
+from seqrl.training import processes
 from seqrl.training.hardware import choose_device, training_on
 from seqrl.training.loop import Trainer
 
+Datasets = Mapping[str, Dataset]  # by the name of their task
 
-def train_offline(data: Dataset, method: Method, env: EnvSource | None, job: Job) -> Policy:
+
+def train_offline(
+    given: Dataset | Datasets,
+    method: Method,
+    envs: Sequence[EnvSource],
+    job: Job,
+    origin: dict[str, Any] | None = None,
+    parent: Policy | None = None,
+) -> Policy:
+    """`envs` are none, or one for each dataset. `origin` joins the run's plan and provenance."""
     if job.env_steps:
         raise SeqrlError(
             "Training on data takes no steps in an environment. Give steps or seconds, and then "
             "use finetune."
         )
-    began, device = time.perf_counter(), choose_device(job.device)
-    data = method.reading(data)
-    if env is not None:
-        data = Environment.of(env).adopt(data)
-    method = method.fitted_to(data)
+    began, device, origin = time.perf_counter(), choose_device(job.device), origin or {}
+    datasets = as_trained(
+        named([given]) if isinstance(given, Dataset) else given, method, envs, job
+    )
+    transfer = parent and Transfer(parent, datasets)
+    datasets = transfer.datasets if transfer else datasets
+    asked, (method, tasks) = method, _fitted(method, datasets)
+    tasks = transfer.adopted(tasks, asked) if transfer else tasks
     job = job if job.steps or job.seconds else job.replace(steps=method.updates)
-    task = method.task_of(data)
 
+    processes.join()
     with training_on(device, job.seed):
-        model = method.build(task).to(device)
-        model.prepare(data)
-        trainer = Trainer(model, device)
+        whole, models = method.build_all(tasks)
+        if transfer:
+            transfer.load_into(models)
+        whole.to(device)
+        for model, data in zip(models, datasets.values(), strict=True):
+            model.prepare(data)
+        whole.capturable = all(model.capturable for model in models)
+        trainer = Trainer(whole, device)
         trainer.seconds = trainer.setup = time.perf_counter() - began
-        with job.running(trainer, method, {"data": job.out and data.fingerprint}) as report:
+        fingerprint = job.out and "+".join(data.fingerprint for data in datasets.values())
+        with job.running(trainer, method, origin | {"data": fingerprint}) as report:
             trainer.run(job, report)
-            return job.finish(trainer, method, task, {"data": described(data), "env": data.env_id})
+            facts = {"data": described(*datasets.values()), "env": tasks[0].env_id}
+            return job.finish(trainer, method, tasks, origin | facts)
+
+
+def named(datasets: Sequence[Dataset]) -> Datasets:
+    return dict(zip(names_of([data.source for data in datasets]), datasets, strict=True))
+
+
+def names_of(sources: Sequence[str]) -> list[str]:
+    """Each is named after its file or id and, where those are alike, numbered."""
+    paths = map(PurePath, sources)
+    names = [x.stem if x.suffix or x.is_absolute() else x.as_posix() for x in paths]
+    alike = [name.casefold() for name in names]
+    return [x if alike.count(x.casefold()) == 1 else f"{x}-{i + 1}" for i, x in enumerate(names)]
+
+
+def as_trained(datasets: Datasets, method: Method, envs: Sequence[EnvSource], job: Job) -> Datasets:
+    """The part of each dataset that the method learns from, in its environment's terms."""
+    if len(datasets) > 1 and not method.takes_several:
+        raise SeqrlError(
+            f"{method.name} learns one task, and there are {len(datasets)} datasets. For several, "
+            "use the method generalist or multi-game-dt."
+        )
+    if envs and len(envs) != len(datasets):
+        raise SeqrlError(
+            f"There are {len(envs)} environments for {len(datasets)} datasets. Give one for each, "
+            "in the same order, or none."
+        )
+    ready = {}
+    for i, (name, data) in enumerate(datasets.items()):
+        data = method.reading(without_held_out(data, job.hold_out) if job.hold_out else data)
+        ready[name] = Environment.of(envs[i]).adopt(data) if envs else data
+    return ready
+
+
+def _fitted(method: Method, datasets: Datasets) -> tuple[Method, list[Task]]:
+    """The settings for all tasks, and each task with those that its own data calls for."""
+    each = []
+    for name, data in datasets.items():
+        try:
+            each.append(method.fitted_to(data))
+        except SeqrlError as error:
+            raise SeqrlError(f"{name}: {error}" if len(datasets) > 1 else str(error)) from None
+    common = max(each, key=lambda x: x.updates or 0)
+    tasks = [
+        own.task_of(data).replace(
+            name=name,
+            env_id=data.env_id,
+            sketch=sketch(data),
+            settings={field: x for field, x in own if x != getattr(common, field)},
+        )
+        for own, (name, data) in zip(each, datasets.items(), strict=True)
+    ]
+    return common, tasks

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset
-from seqrl.data.spaces import Leaf
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.collecting import RANDOM_STEP_CAP, collect
 from seqrl.evaluation.environments import Environment
-from seqrl.experiments.job import Job, described
+from seqrl.experiments.job import Job, described, parentage
 from seqrl.experiments.rounds import SEEDS, Rounds
 from seqrl.methods.contract import Method
+from seqrl.methods.gato import Gato
 from seqrl.methods.settings import ENTROPY_FLOOR, ReturnConditioned
 from seqrl.policy.policy import Policy
 from seqrl.training.run import stored_plan
 
 ENV_STEPS = 100_000  # the default budget
 RANDOM_EPISODES = 50
-LAYOUT = ("path", "shape", "names", "labels", "categorical")
 FINE_RATE = 1e-3  # a policy that is trained faster than this is too unsteady to explore with
 
 
@@ -55,18 +55,20 @@ def finetune_online(
     changes: dict[str, Any],
     job: Job,
 ) -> Policy:
-    began, method = time.perf_counter(), _exploring(policy.method)
-    if job.out and policy.folder and job.out.resolve() == policy.folder.resolve():
-        raise SeqrlError(f"{job.out} is the policy to start from. Name a new folder for the run.")
+    began = time.perf_counter()
+    if isinstance(policy.model, Gato):
+        raise SeqrlError("Scalar tokens cannot learn online. Fine-tune on data, without --env.")
+    method = _exploring(policy.method.replace(**policy.task.settings))
     if method.anneal:  # our recipe, and not a paper's
         method = method.replace(learning_rate=min(method.learning_rate, FINE_RATE), critic=True)
     # A fixed target would hold the policy at what it could do before.
     method = _exploring(method.replace(**{"target_return": None} | changes))
     method = method.replace(critic=method.critic and method.target_return is None)
-    task = policy.task.replace(target_return=method.target_return)
+    task = policy.task.replace(target_return=method.target_return, settings={})
     if data is not None:
-        data = _fitted(data, task)
-    parent = {"sha256": policy.config.weights_sha256, **policy.config.provenance}
+        method.check_rewards(data, "Leave the data out.")
+        data = aligned(data, task)
+    parent = parentage(policy)
     origin = {"data": described(data) if data else parent.get("data"), "parent": parent}
     return Rounds(method, task, environment, _with_budget(job), began).run(data, 0, policy, origin)
 
@@ -83,23 +85,3 @@ def _exploring(method: Method) -> ReturnConditioned:
 
 def _with_budget(job: Job) -> Job:
     return job if job.steps or job.seconds or job.env_steps else job.replace(env_steps=ENV_STEPS)
-
-
-def _fitted(data: Dataset, task: Task) -> Dataset:
-    """The data in the policy's spaces, which may have categories that the data never shows."""
-    ours, theirs = ((*x.observation_space.leaves, *x.action_space.leaves) for x in (task, data))
-
-    def fits(own: Leaf, other: Leaf) -> bool:
-        if any(getattr(own, x) != getattr(other, x) for x in LAYOUT):
-            return False
-        return not (own.categorical and own.strays(np.array([other.low, other.high])).any())
-
-    alike = len(ours) == len(theirs) and all(map(fits, ours, theirs))
-    if data.legal_actions is not None:
-        alike &= data.action_space.categories == task.action_space.categories
-    if data.rewards is None or not alike:
-        raise SeqrlError(
-            f"The data ({data.observation_space} -> {data.action_space}) must have rewards, and "
-            f"the policy's columns ({task.observation_space} -> {task.action_space})."
-        )
-    return data.replace(observation_space=task.observation_space, action_space=task.action_space)

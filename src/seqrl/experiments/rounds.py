@@ -23,6 +23,7 @@ from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
 from seqrl.training.hardware import choose_device, training_on
 from seqrl.training.loop import Trainer
+from seqrl.training.processes import check_alone
 
 STEPS_AN_UPDATE, FEWEST_UPDATES = 20, 50
 FIRST_ROUNDS = 4  # played before any update, or a policy would forget all but a few episodes
@@ -44,6 +45,9 @@ class Rounds:
         self.method, self.task, self.environment, self.job = method, task, environment, job
         self.began, self.horizon = began, environment.horizon or step_cap(task)
         self.taken = 0
+        check_alone("Learning in an environment")
+        if job.hold_out:
+            raise SeqrlError("Learning in an environment holds nothing out. Leave out hold_out.")
 
     def run(
         self, logged: Dataset | None, taken: int, parent: Policy | None, origin: dict[str, Any]
@@ -68,9 +72,9 @@ class Rounds:
             trainer.seconds = trainer.setup = time.perf_counter() - self.began
 
             with job.running(trainer, method, self._inputs(logged, parent)) as report:
-                self._repeat(trainer, report)
+                self._repeat(model, trainer, report)
                 origin = origin | {"env": self.environment.name, "env_steps": self.taken}
-                return job.finish(trainer, method, self._task_now(), origin)
+                return job.finish(trainer, method, [self._task_now()], origin)
 
     def _inputs(self, logged: Dataset | None, parent: Policy | None) -> dict[str, Any]:
         """What a resumed run must start from too. Its random episodes may differ."""
@@ -79,7 +83,7 @@ class Rounds:
         data, weights = logged and logged.fingerprint, parent.config.weights_sha256
         return {"env": self.environment.name, "data": data, "parent": weights}
 
-    def _repeat(self, trainer: Trainer, report: Report) -> None:
+    def _repeat(self, model: Model, trainer: Trainer, report: Report) -> None:
         method, self.began = self.method, time.perf_counter() - trainer.seconds
         if kept := {name: x.numpy() for name, x in trainer.extras.items()}:
             self.taken, self.earned = int(kept.pop("taken")), float(kept.pop("earned"))
@@ -90,12 +94,12 @@ class Rounds:
         while self._spent(trainer, self.taken) < 1:
             before, rng = self.taken, np.random.default_rng([self.job.seed, self.taken, 1])
             wishes = method.exploration(self.buffer.dataset(self.task), rng)
-            played = self._play(trainer.model, wishes)
+            played = self._play(model, wishes)
             if self.taken != self.job.env_steps:  # else the budget has cut the episode short
                 self.earned = played.mean_return
             grown = self.buffer.joined(played)
             self.buffer = grown.trimmed(method.buffer_episodes, method.buffer_keeps)
-            trainer.model.prepare(self.buffer.dataset(self.task))
+            model.prepare(self.buffer.dataset(self.task))
             self._train(trainer, before, report)
 
     def _play(self, model: Model, wishes: dict[str, Any], rounds: int = 1) -> Buffer:
@@ -139,8 +143,14 @@ class Rounds:
         now, seen = Task.of(self.buffer.dataset(self.task)), self.task.observations
         low = np.minimum(seen.min, now.observations.min).tolist()
         high = np.maximum(seen.max, now.observations.max).tolist()
-        observations = seen.replace(min=low, max=high)
-        return self.task.replace(best_returns=now.best_returns, observations=observations)
+        # In a task that never ends, the policy has not learned past the range that it is held to.
+        observations = seen if self.task.continuing else seen.replace(min=low, max=high)
+        return self.task.replace(
+            best_returns=now.best_returns,
+            outcomes=now.outcomes,
+            mean_outcome=now.mean_outcome,
+            observations=observations,
+        )
 
 
 def _load_into(model: Model, parent: Model) -> None:

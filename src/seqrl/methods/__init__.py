@@ -1,9 +1,9 @@
 """The methods by name. A saved policy holds one of these names, never an import path."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from seqrl.errors import SeqrlError
 
@@ -14,6 +14,7 @@ BUILT_IN = {
     "slimdt": "seqrl.methods.slimdt:SlimDT",
     "dt": "seqrl.methods.dt:DT",
     "bc": "seqrl.methods.bc:BC",
+    "auto": "seqrl.methods.auto:Auto",
     "goal": "seqrl.methods.goal:Goal",
     "udrl": "seqrl.methods.udrl:UDRL",
     "gdt": "seqrl.methods.gdt:GDT",
@@ -22,6 +23,7 @@ BUILT_IN = {
     "trajectory-transformer": "seqrl.methods.trajectory_transformer:TrajectoryTransformer",
     "diffuser": "seqrl.methods.diffuser:Diffuser",
     "decision-diffuser": "seqrl.methods.decision_diffuser:DecisionDiffuser",
+    "generalist": "seqrl.methods.generalist:Generalist",
 }
 
 
@@ -40,3 +42,21 @@ def method_loader(name: str, own: Iterable["type[Method]"] = ()) -> Callable[[],
         f"There is no method '{name}'. Choose from {', '.join([*BUILT_IN, *plugins.names])}. For a "
         "method of your own, install its package or pass its class in load_policy(methods=[...])."
     )
+
+
+def configured(
+    name: str, preset: str | None, env: str | None, settings: Mapping[str, Any]
+) -> "Method":
+    """A method from words, as a command line or a grid file has them. "none" unsets a field."""
+    from seqrl.data.known_tasks import task_of_env
+
+    kind, known = method_loader(name)(), task_of_env(env or "")
+    method = kind.paper(known.name if known else None) if preset else kind()
+    changes = {k: None if str(x).lower() == "none" else x for k, x in settings.items()}
+    if str(changes.get("critic")).lower() == "true":
+        if "critic" not in kind.model_fields:
+            raise SeqrlError(f"{name} takes no critic. Use a return-conditioned method: slimdt.")
+        changes = {"target_return": None} | changes  # a preset's would silence the critic
+    elif "critic" not in kind.model_fields:
+        changes.pop("critic", None)
+    return method.replace(**changes)

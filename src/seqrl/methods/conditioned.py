@@ -19,8 +19,9 @@ from seqrl.data.windows import Windows, WindowSampler
 from seqrl.methods.abruptness import Abruptness
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.nn.dropout import Dropout
-from seqrl.nn.encoders import IMAGE_FEATURES, ImageEncoder, VectorEncoder
+from seqrl.nn.encoders import MEDIA_FEATURES, ImageEncoder, TextEncoder, VectorEncoder, constant
 from seqrl.nn.heads import ActionHead, Prediction
+from seqrl.shards import normal_like
 
 if TYPE_CHECKING:
     from seqrl.methods.settings import Conditioned
@@ -34,10 +35,12 @@ class ConditionedModel(Model):
         self.settings, self.task = settings, task
         self.context, self.frames = settings.chosen("context"), settings.frames
         width, seen, chosen = settings.chosen("width"), task.observation_space, task.action_space
-        self.encode = VectorEncoder(
-            seen.categories, seen.low, task.observations.mean, task.observations.std
+        self.encode = VectorEncoder.of(task.observation_space, task.observations)
+        self.least, self.most = constant(task.observations.min), constant(task.observations.max)
+        self.see = nn.ModuleList(
+            TextEncoder() if leaf.kind == "text" else ImageEncoder(leaf.shape, self.frames)
+            for leaf in seen.media.values()
         )
-        self.see = nn.ModuleList(ImageEncoder(leaf.shape, self.frames) for leaf in seen.images)
         self.head = ActionHead(
             width,
             settings.head,
@@ -47,7 +50,7 @@ class ConditionedModel(Model):
             stochastic,
         )
         self.condition = settings.build_condition(task, self.encode.size)
-        state_size = self.encode.size + IMAGE_FEATURES * len(self.see)
+        state_size = self.encode.size + MEDIA_FEATURES * len(self.see)
         action_size = self.head.encode.size * settings.action_tokens
         self.abruptness = Abruptness() if settings.watches_rewards else None
         self.sizes = [state_size, action_size, self.condition.size + settings.watches_rewards]
@@ -109,8 +112,8 @@ class ConditionedModel(Model):
             hidden = self.after(hidden, conditions[:, -hidden.shape[1] :], mask)
         return hidden, memory
 
-    def states(self, vectors: Tensor, images: list[Tensor]) -> Tensor:
-        seen = [encoder(frames) for encoder, frames in zip(self.see, images, strict=True)]
+    def states(self, vectors: Tensor, media: list[Tensor]) -> Tensor:
+        seen = [encoder(frames) for encoder, frames in zip(self.see, media, strict=True)]
         return torch.cat([vectors, *seen], dim=-1) if seen else vectors
 
     def features(self, windows: Windows) -> list[Tensor]:
@@ -118,8 +121,8 @@ class ConditionedModel(Model):
         vectors = self.encode(windows.observations)
         if self.training and (noise := self.settings.chosen("input_noise")):
             continuous = vectors[..., : self.encode.continuous_size]
-            continuous += noise * torch.randn_like(continuous)
-        states, conditions = self.states(vectors, windows.images), self.condition(windows.labels)
+            continuous += noise * normal_like(continuous)
+        states, conditions = self.states(vectors, windows.media), self.condition(windows.labels)
         if self.abruptness:
             conditions = torch.cat([conditions, self.abruptness(windows)], dim=-1)
         acted = self.head.encode(windows.previous_actions) if self.embed_action else states[..., :0]
@@ -141,7 +144,7 @@ class ConditionedModel(Model):
             count = self.settings.chosen("batch_size")
             self.lanes = nn.Buffer(sampler.any_windows(count), persistent=False)
             self.carried = nn.Module()
-            for i, memory in enumerate(self.backbone.empty_memory(count)):
+            for i, memory in enumerate(self.backbone.empty_memory(len(self.lanes))):
                 self.carried.register_buffer(str(i), memory, persistent=False)
 
     def sample(self) -> Windows:
@@ -179,18 +182,18 @@ class ConditionedModel(Model):
         hidden = [x for x in self.backbone.parameters() if x.dim() == 2]
         return self.settings.phase(self.loss, weights, [*hidden])
 
+    def shared_parts(self) -> list[tuple[str, str]]:
+        names = [x for x in ("backbone", "after", "embed_condition") if getattr(self, x)]
+        texts = [f"see.{i}" for i, x in enumerate(self.see) if isinstance(x, TextEncoder)]
+        return [*zip(names, names, strict=True), *(("text", path) for path in texts)]
+
     def goals(self, demonstration: Dataset) -> np.ndarray:
         return self.condition.goals(demonstration)
 
     def inputs(self, batch: int) -> Tensors:
-        seen, chosen = self.task.observation_space, self.task.action_space
-        inputs = {"observation": torch.zeros(batch, seen.size)}
-        for i, leaf in enumerate(seen.images):
-            inputs[f"image_{i}"] = torch.zeros(batch, *leaf.shape, dtype=torch.uint8)
+        inputs = self.inputs_for(self.task, batch)
         if self.embed_action:
-            inputs["previous_action"] = torch.zeros(batch, chosen.size)
-        if self.head.counts:
-            inputs["legal"] = torch.ones(batch, sum(self.head.counts), dtype=torch.bool)
+            inputs["previous_action"] = torch.zeros(batch, self.task.action_space.size)
         if self.abruptness:
             inputs["reward"] = torch.zeros(batch, 1)
         return inputs | self.condition.inputs(batch)
@@ -198,7 +201,9 @@ class ConditionedModel(Model):
     def initial_state(self, batch: int) -> Tensors:
         state = {"step": torch.zeros(batch, 1)} | self.condition.initial_state(batch)
         state |= self.abruptness.initial_state(batch) if self.abruptness else {}
-        for i, leaf in enumerate(self.task.observation_space.images if self.frames > 1 else []):
+        for i, leaf in enumerate(
+            self.task.observation_space.media.values() if self.frames > 1 else []
+        ):
             state[f"frames_{i}"] = torch.zeros(
                 batch, self.frames - 1, *leaf.shape, dtype=torch.uint8
             )
@@ -209,15 +214,20 @@ class ConditionedModel(Model):
         return state
 
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
-        new, images = {"step": state["step"] + 1}, []
-        for i in range(len(self.see)):
-            frames = inputs[f"image_{i}"][:, None]
+        new, media = {"step": state["step"] + 1}, []
+        for i, name in enumerate(self.task.observation_space.media):
+            frames = inputs[name][:, None]
             if self.frames > 1:
                 frames = torch.cat([state[f"frames_{i}"], frames], dim=1)
                 new[f"frames_{i}"] = frames[:, 1:]
-            images.append(frames[:, None])
-        vectors = self.encode(inputs["observation"])
-        seen = self.states(vectors[:, None], images)[:, 0] if images else vectors
+            media.append(frames[:, None])
+        observation = inputs["observation"]
+        if (
+            self.task.continuing
+        ):  # nothing resets a plant, so a wrong guess past the log feeds itself
+            observation = torch.minimum(torch.maximum(observation, self.least), self.most)
+        vectors = self.encode(observation)
+        seen = self.states(vectors[:, None], media)[:, 0] if media else vectors
         condition, remembered = self.condition.step(state, inputs, seen)
         if self.abruptness:
             abruptness, rewards = self.abruptness.step(state, inputs)

@@ -13,14 +13,14 @@ from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import NO_DEMONSTRATION, Tensors
-from seqrl.nn.baseline import Baseline
+from seqrl.nn.baseline import SETTLING, Baseline
+from seqrl.shards import normal_like
 
 if TYPE_CHECKING:
     from seqrl.methods.return_settings import ReturnSettings
 
 Features = Callable[[np.ndarray], Tensor]  # from rows [n] to their observations' features [n, S]
 
-SETTLING = 3  # steps for an action to show in the observations that it controls
 OVERSHOOT = 0.2  # how far past ±2 a target can get; much further out, policies fall apart
 LARGEST_RETURN = 1e12  # dividing by γ at every step compounds any shortfall until it overflows
 
@@ -58,7 +58,7 @@ class Condition(nn.Module):
     def step(self, state: Tensors, inputs: Tensors, features: Tensor) -> tuple[Tensor, Tensors]:
         """The condition [B, C] that training would give this step, and the state to carry on.
 
-        `features` are the state's: those of the packed observation, then those of any images.
+        `features` are the state's: those of the packed observation, then those of any media.
         """
         return features[:, :0], {}
 
@@ -77,7 +77,7 @@ class Graded(Condition):
 
     def forward(self, labels: Tensor) -> Tensor:
         if self.training and (noise := self.settings.chosen("return_noise")):
-            return labels + noise * torch.randn_like(labels[:, :1])
+            return labels + noise * normal_like(labels[:, :1])
         return labels
 
     def encode(self, values: Tensor, automatic: Tensor | float = 0.0) -> Tensor:

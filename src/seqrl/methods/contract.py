@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -26,6 +28,8 @@ class Method(Record):
     name: ClassVar[str]
     acting_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that only acting reads, which can change after training."""
+    takes_several: ClassVar[bool] = False
+    """Whether it learns several tasks at once."""
 
     updates: PositiveInt | None = None
     """How long to train when neither steps nor seconds are given. By default the data decides."""
@@ -50,6 +54,11 @@ class Method(Record):
     @abstractmethod
     def build(self, task: Task) -> "Model": ...
 
+    def build_all(self, tasks: Sequence[Task]) -> tuple["Trainable", list["Model"]]:
+        """What is trained and saved, and within it the model of each task."""
+        model = self.replace(**tasks[0].settings).build(tasks[0])
+        return model, [model]
+
 
 @dataclass(frozen=True)
 class Phase:
@@ -64,27 +73,16 @@ class Phase:
     after_step: Callable[[], None] = lambda: None
     """For a moving average or a target network."""
 
+    @cached_property
+    def parameters(self) -> list[Tensor]:
+        return [x for o in self.optimizers for group in o.param_groups for x in group["params"]]
 
-class Model(nn.Module, ABC):
-    """A method's weights, with how to train them and how to act.
 
-    `state_dict()` becomes the policy. Checkpoints also keep the non-persistent buffers, so that is
-    where to put anything else that training changes.
-    """
+class Trainable(nn.Module, ABC):
+    """What the training loop knows of a model."""
 
-    exports = True
-    """Whether `step` converts to ONNX, and within seconds. If not, it acts through PyTorch."""
     capturable = False
     """Whether an update stays on the GPU with fixed shapes, so that a CUDA graph can replay it."""
-
-    @property
-    def cannot_export(self) -> str | None:
-        """Why `Policy.export` must refuse, if it must."""
-        return None if self.exports else "its step runs only in PyTorch"
-
-    @abstractmethod
-    def prepare(self, data: Dataset) -> None:
-        """Fit scales and labels, and get ready to sample. The model is on its device by now."""
 
     @abstractmethod
     def sample(self) -> Any:
@@ -96,11 +94,32 @@ class Model(nn.Module, ABC):
     def finish(self) -> None:
         """After the last update: put in place whatever is to be saved, such as averaged weights."""
 
+
+class Model(Trainable):
+    """A method's weights, with how to train them and how to act.
+
+    `state_dict()` becomes the policy. Checkpoints also keep the non-persistent buffers, so that is
+    where to put anything else that training changes.
+    """
+
+    exports = True
+    """Whether `step` converts to ONNX, and within seconds. If not, it acts through PyTorch."""
+
+    @property
+    def cannot_export(self) -> str | None:
+        """Why `Policy.export` must refuse, if it must."""
+        return None if self.exports else "its step runs only in PyTorch"
+
+    @abstractmethod
+    def prepare(self, data: Dataset) -> None:
+        """Fit scales and labels, and get ready to sample. The model is on its device by now."""
+
     @abstractmethod
     def inputs(self, batch: int) -> Tensors:
         """Examples [B, ...] of what `step` reads. The actor fills in these names:
 
-        observation, image_0 ..., previous_action, legal: packed, in raw units
+        observation, previous_action, legal: packed, in raw units
+        image_0, text_1 ...: the media of the observation space, as uint8
         reward: what the previous action earned; 0 on the first step
         noise: standard normal, fresh at each step, from the episode's own seed
         target_return, horizon, target_reward: what the user asks for
@@ -111,6 +130,16 @@ class Model(nn.Module, ABC):
         goal: packed as the task's `goal_space`
         skills: for each of the task's, 1 to show it, -1 to avoid it, else 0
         """
+
+    @staticmethod
+    def inputs_for(task: Task, batch: int) -> Tensors:
+        """Those that every model reads: the observation, its media, and the legal choices."""
+        seen, choices = task.observation_space, sum(task.action_space.categories)
+        inputs = {"observation": torch.zeros(batch, seen.size)}
+        inputs |= {
+            k: torch.zeros(batch, *x.shape, dtype=torch.uint8) for k, x in seen.media.items()
+        }
+        return inputs | ({"legal": torch.ones(batch, choices, dtype=torch.bool)} if choices else {})
 
     @abstractmethod
     def initial_state(self, batch: int) -> Tensors:
@@ -123,6 +152,14 @@ class Model(nn.Module, ABC):
         A planner leaves what it intends in the state, in raw units: plan_steps [B, H],
         plan_observations [B, H, O] and, if it has them, plan_actions [B, H, A].
         """
+
+    def shared_parts(self) -> list[tuple[str, str]]:
+        """The kind and path of each submodule that does not depend on the task."""
+        return []
+
+    def prompted(self, episode: Dataset) -> Self | None:
+        """A copy that has `episode` in its context, if the model takes prompts."""
+        return None
 
     def goals(self, demonstration: Dataset) -> np.ndarray:
         """[T, G] The goal for each step that imitates one episode. The last one then stays."""

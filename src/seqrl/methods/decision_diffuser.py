@@ -23,6 +23,7 @@ from seqrl.nn.diffusion import Level
 from seqrl.nn.heads import ActionHead
 from seqrl.nn.mlp import Mlp
 from seqrl.records import NonNegative, Share
+from seqrl.shards import uniform_like
 
 EMBEDDING = 32
 INVERSE_FEATURES = 64
@@ -126,9 +127,9 @@ class GuidedStates(DenoisingModel):
         returns = self.condition(labels[:, None, :size])[:, 0]
         # The denoiser sees one of the conditions that hold, or none. The inverse sees several.
         holds = torch.cat([torch.ones_like(returns), labels[:, size:]], dim=1)
-        shown = F.one_hot((holds * torch.rand_like(holds)).argmax(1), self.kinds) * holds
-        shown = shown * (torch.rand_like(holds[:, :1]) >= self.settings.condition_dropout)
-        several = holds * (torch.rand_like(holds) >= self.settings.condition_dropout)
+        shown = F.one_hot((holds * uniform_like(holds)).argmax(1), self.kinds) * holds
+        shown = shown * (uniform_like(holds[:, :1]) >= self.settings.condition_dropout)
+        several = holds * (uniform_like(holds) >= self.settings.condition_dropout)
         embeddings = self.embeddings(returns)
         embedding, told = ((embeddings * x[..., None]).sum(1) for x in (shown, several))
 

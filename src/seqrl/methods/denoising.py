@@ -22,6 +22,7 @@ from seqrl.nn.diffusion import Level
 from seqrl.nn.encoders import constant
 from seqrl.nn.mlp import hidden_matrices
 from seqrl.nn.plan_scaling import SCALINGS
+from seqrl.shards import drawn, normal_like
 
 WIDEST = 5.0  # deviations
 MOST_EXPORTED_STEPS = 20  # each step is another copy of the network's operations
@@ -76,8 +77,9 @@ class DenoisingModel(PlanningModel):
 
     def corrupt(self, clean: Tensor) -> tuple[Tensor, Level, Tensor]:
         """Noisy plans at random levels, those levels, and what the denoiser should give."""
-        index = 1 + torch.randint(self.settings.noise_levels, (len(clean),), device=clean.device)
-        level, noise = Level.at(self.signals, index), torch.randn_like(clean)
+        levels = self.settings.noise_levels
+        index = 1 + drawn(lambda n: torch.randint(levels, (n,), device=clean.device), len(clean))
+        level, noise = Level.at(self.signals, index), normal_like(clean)
         noisy = torch.where(self.known, clean, level.noised(clean, noise))
         return noisy, level, clean if self.settings.predicts == "clean" else noise
 

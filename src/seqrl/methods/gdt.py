@@ -22,6 +22,7 @@ from seqrl.methods.injected import Injected
 from seqrl.methods.settings import PAPER
 from seqrl.nn.encoders import VectorEncoder
 from seqrl.nn.mlp import Mlp
+from seqrl.shards import uniform_like
 
 GLIMPSES = 16  # states that stand for an episode in training
 KEPT = 256  # states of the best episode that a policy keeps, as its default demonstration
@@ -53,7 +54,9 @@ class GDT(Injected):
         if summary == "learned" and self.feature is not None:
             raise SeqrlError("A learned summary reads whole observations. Leave out feature.")
         if summary == "learned" and not data.observation_space.size:
-            raise SeqrlError("A learned summary cannot read images. Use a histogram of the reward.")
+            raise SeqrlError(
+                "A learned summary cannot read images or text. Use a histogram of the reward."
+            )
         return super().fitted_to(data).replace(summary=summary)
 
     def task_of(self, data: Dataset) -> Task:
@@ -146,7 +149,7 @@ class Learned(Summary):
     def __init__(self, settings: GDT, task: Task) -> None:
         super().__init__()
         self.size, space, seen = settings.summary_size, task.observation_space, task.observations
-        self.encode = VectorEncoder(space.categories, space.low, seen.mean, seen.std)
+        self.encode = VectorEncoder.of(space, seen)
         self.embed = Mlp(self.encode.size, self.size, width=64, layers=1)
         self.embed.output.reset_parameters()
         self.default = nn.Buffer(torch.zeros(KEPT, space.size))
@@ -162,7 +165,7 @@ class Learned(Summary):
         starts = sampler.starts[episodes]
         lengths = sampler.ends[episodes] - starts
         # One state from each equal part of the episode.
-        shifts = torch.rand(starts.shape, dtype=torch.float64, device=sampler.home)
+        shifts = uniform_like(starts, torch.float64)
         places = torch.arange(GLIMPSES, device=sampler.home) + shifts
         glimpses = sampler.observations(starts + (places / GLIMPSES * lengths).long())
         return windows._replace(labels=glimpses[:, None].expand(-1, sampler.context, -1, -1))

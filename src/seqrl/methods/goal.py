@@ -80,6 +80,9 @@ class ReachedGoal(Condition):
         goals = sampler.take(sampler.labels, rows)[:, None].expand_as(windows.labels)
         return windows._replace(labels=self._label(goals, windows.observations))
 
+    def goals(self, demonstration: Dataset) -> np.ndarray:
+        return reached(demonstration, self.columns)[-1:]
+
     def inputs(self, batch: int) -> Tensors:
         return {"goal": torch.zeros(batch, len(self.columns))}
 

@@ -39,7 +39,7 @@ class ImprovingModel(ConditionedModel):
         sampler = self.sampler
 
         def states(rows: Tensor) -> Tensor:
-            return self.states(self.encode(sampler.observations(rows)), sampler.images_at(rows))
+            return self.states(self.encode(sampler.observations(rows)), sampler.media_at(rows))
 
         if self.critic:
             self.critic.prepare(

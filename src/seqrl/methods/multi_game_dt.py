@@ -15,7 +15,7 @@ from seqrl.methods.contract import Tensors
 from seqrl.methods.injected import Injected
 from seqrl.methods.return_settings import PAPER_RETURN
 from seqrl.methods.settings import PAPER, ReturnConditioned
-from seqrl.nn.encoders import IMAGE_FEATURES, constant
+from seqrl.nn.encoders import MEDIA_FEATURES, constant
 from seqrl.nn.mlp import Mlp
 from seqrl.nn.sampling import draw
 from seqrl.records import NonNegative
@@ -25,7 +25,7 @@ class MultiGameDT(Injected, ReturnConditioned):
     """Predicts the returns that can follow each state, and acts on an expert one."""
 
     name = "multi-game-dt"
-    needs_episodes = True
+    needs_episodes = takes_several = True
     acting_fields = ("optimism", "critic_pull")
 
     return_bins: Annotated[int, Field(ge=2, le=1000)] = 32
@@ -58,7 +58,7 @@ class PredictedReturn(Return):
 
     def __init__(self, settings: MultiGameDT, task: Task, feature_size: int) -> None:
         super().__init__(settings, task, feature_size)
-        state_size = feature_size + IMAGE_FEATURES * len(task.observation_space.images)
+        state_size = feature_size + MEDIA_FEATURES * len(task.observation_space.media)
         self.predict = Mlp(state_size + 1, settings.return_bins, layers=1)
         self.levels = constant(torch.linspace(-2, 2, settings.return_bins))
         self.tilt = constant(torch.linspace(0, settings.optimism, settings.return_bins))

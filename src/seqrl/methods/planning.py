@@ -17,16 +17,17 @@ from seqrl.methods.training_settings import Trained
 from seqrl.methods.values import Values
 from seqrl.nn.encoders import VectorEncoder
 from seqrl.records import NonNegative
+from seqrl.shards import normal_like
 
 LARGEST_ADVANTAGE = 10.0  # in their root mean square
 
 
 class Planner(Trained):
     def fitted_to(self, data: Dataset) -> Self:
-        if data.observation_space.images:
+        if data.observation_space.media:
             raise SeqrlError(
-                f"{self.name} plans future observations, and cannot generate images. Use slimdt, "
-                "or log the state as numbers."
+                f"{self.name} plans future observations, and cannot generate images or text. Use "
+                "slimdt, or log the state as numbers."
             )
         return super().fitted_to(data)
 
@@ -58,10 +59,8 @@ class PlanningModel(Model):
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self.task, seen, chosen = task, task.observation_space, task.action_space
-        self.encode = VectorEncoder(
-            seen.categories, seen.low, task.observations.mean, task.observations.std
-        )
+        self.task, chosen = task, task.action_space
+        self.encode = VectorEncoder.of(task.observation_space, task.observations)
         self.choices = sum(chosen.categories)
 
     def prepare(self, data: Dataset) -> None:
@@ -76,13 +75,10 @@ class PlanningModel(Model):
     def jitter(self, like: Tensor, deviation: float) -> Tensor:
         """Input noise for encoded states. Categories get none."""
         continuous = torch.arange(like.shape[-1], device=like.device) < self.encode.continuous_size
-        return torch.randn_like(like) * continuous * (deviation * self.training)
+        return normal_like(like) * continuous * (deviation * self.training)
 
     def inputs(self, batch: int) -> Tensors:
-        inputs = {"observation": torch.zeros(batch, self.task.observation_space.size)}
-        if self.choices:
-            inputs["legal"] = torch.ones(batch, self.choices, dtype=torch.bool)
-        return inputs
+        return self.inputs_for(self.task, batch)
 
     def plan_state(self, batch: int, rows: int, with_actions: bool) -> Tensors:
         sizes: dict[str, Any] = {"steps": (), "observations": (self.task.observation_space.size,)}

@@ -1,6 +1,6 @@
 """The settings of optimisation, which every built-in method has."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
-from seqrl.methods.contract import Method, Phase
+from seqrl.methods.contract import Method, Model, Phase, Trainable
+from seqrl.methods.joint import Joint
 from seqrl.methods.recipe import recipe
 from seqrl.nn.optimizers import optimizers, warm_up
 from seqrl.records import NonNegative, Positive, Share
@@ -49,6 +51,12 @@ class Trained(Method):
 
     def fitted_to(self, data: Dataset) -> Self:
         return self.replace(**recipe(self, data))
+
+    def build_all(self, tasks: Sequence[Task]) -> tuple[Trainable, list[Model]]:
+        if len(tasks) == 1:
+            return super().build_all(tasks)
+        joint = Joint(self, tasks)
+        return joint, joint.models
 
     def chosen(self, field: str) -> Any:
         """A field that `fitted_to` has filled in."""

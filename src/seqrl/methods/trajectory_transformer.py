@@ -28,6 +28,7 @@ from seqrl.methods.trajectory_model import STATE, VALUE, TrajectoryModel
 from seqrl.nn.encoders import constant
 from seqrl.nn.optimizers import cosine
 from seqrl.records import NonNegative, Positive, Share
+from seqrl.shards import normal_like
 
 ACTION_WEIGHT = 5.0
 FINEST = 0.03  # bins of advantages are even within this, and grow geometrically beyond
@@ -234,7 +235,7 @@ class SearchingModel(PlanningModel):
     def loss(self, batch: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensors]:
         rows, mask, weights = batch
         noise = self.settings.chosen("input_noise") * self.training
-        shown = rows + noise * self.spreads * torch.randn_like(rows[:, :1])
+        shown = rows + noise * self.spreads * normal_like(rows[:, :1])
         losses = self.model.losses(rows, shown, mask) * weights
         on_actions = (losses * self.is_action).sum() / (weights * self.is_action).sum()
         return losses.sum() / (weights > 0).sum(), {"action_loss": on_actions}

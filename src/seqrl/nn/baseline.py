@@ -7,6 +7,7 @@ from torch import Tensor, nn
 FEATURES = 128
 FOLDS = 5
 CONTROLLED = 0.05  # the share of an input's change that actions must explain
+SETTLING = 3  # steps for an action to show in the observations that it controls
 PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
 
 
@@ -29,7 +30,9 @@ class Baseline(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.expand(x) @ self.weights + self.intercept
 
-    def ignore_controlled(self, x: Tensor, actions: Tensor, later: Tensor) -> None:
+    def ignore_controlled(
+        self, x: Tensor, actions: Tensor, later: Tensor, share: float = CONTROLLED
+    ) -> None:
         """Leave out inputs that `actions` move between `x` and `later`: those show skill, not luck.
 
         What `x` alone predicts is taken off both sides first, since actions follow `x` too.
@@ -37,7 +40,7 @@ class Baseline(nn.Module):
         known = F.pad(self.expand(x), (0, 1), value=1.0)
         actions, changes = (_unexplained(y.double(), known.double()) for y in (actions, later - x))
         left = _unexplained(changes, actions).square().sum(0)
-        self.considered.copy_(left >= (1 - CONTROLLED) * changes.square().sum(0))
+        self.considered.copy_(left >= (1 - share) * changes.square().sum(0))
 
     def fit(self, x: Tensor, y: Tensor, groups: Tensor) -> float:
         """Fit y [N, 1], and return the share of its variance explained on held-out `groups` [N].

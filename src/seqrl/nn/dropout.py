@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from seqrl.shards import place, uniform_like
+
 SHIFTS = 2**20
 
 
@@ -20,11 +22,15 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.rate:
             return x
+        count, (rank, processes) = x.numel(), place()
         if x.device.type != "cpu":
-            return F.dropout(x, self.rate)
-        count = x.numel()
-        offset = int(torch.randint(SHIFTS, ()))
-        mask = _long_mask(SHIFTS + (1 << count.bit_length()), self.rate, x.dtype)
+            return (
+                F.dropout(x, self.rate)
+                if processes == 1
+                else x * (uniform_like(x) >= self.rate) / (1 - self.rate)
+            )
+        offset = int(torch.randint(SHIFTS, ())) + rank * count
+        mask = _long_mask(SHIFTS + (1 << (count * processes).bit_length()), self.rate, x.dtype)
         return x * mask[offset : offset + count].view(x.shape)
 
 

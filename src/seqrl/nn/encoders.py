@@ -1,13 +1,16 @@
 """From raw observations and actions to features of unit scale."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-IMAGE_FEATURES = 128
+from seqrl.data.spaces import Space
+from seqrl.data.task import Statistics
+
+MEDIA_FEATURES = 128
 FARTHEST = 1e4  # deviations; a wilder input could overflow, and leave NaN in a recurrent state
 
 
@@ -37,6 +40,10 @@ class VectorEncoder(nn.Module):
         # For each one-hot feature: the element that it watches, and the value that lights it.
         self.watched = constant(np.repeat(np.arange(len(counts)), counts), torch.long)
         self.values = constant([first[i] + j for i, n in enumerate(counts) for j in range(n)])
+
+    @classmethod
+    def of(cls, space: Space, statistics: Statistics) -> Self:
+        return cls(space.categories, space.low, statistics.mean, statistics.std)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.size == self.continuous_size:
@@ -78,14 +85,20 @@ class VectorEncoder(nn.Module):
         return ((x - self.centre) * self.scale).clamp(-FARTHEST, FARTHEST)
 
 
+def channels_first(images: Tensor, axes: int = 1) -> Tensor:
+    """[..., C, H, W] From images after some `axes`, with channels first, last or absent."""
+    shape = images.shape[axes:]
+    if len(shape) == 2:
+        return images.unsqueeze(axes)
+    return images if shape[0] < min(shape[1:]) else images.movedim(-1, axes)
+
+
 class ImageEncoder(nn.Module):
     """Strided convolutions over a stack of uint8 frames, until the map is at most 6 pixels wide."""
 
     def __init__(self, shape: Sequence[int], frames: int) -> None:
         super().__init__()
-        self.rank = len(shape)
-        self.channels_first = self.rank == 3 and shape[0] < min(shape[1:])
-        height, width, channels = (*shape[1:], shape[0]) if self.channels_first else (*shape, 1)[:3]
+        channels, height, width = channels_first(torch.empty(1, *shape, device="meta")).shape[1:]
         channels *= frames
         layers: list[nn.Module] = []
         while max(height, width) > 6:
@@ -95,16 +108,37 @@ class ImageEncoder(nn.Module):
             layers += [nn.Conv2d(channels, filters, kernel, stride, padding), nn.ReLU()]
             height, width = ((x + 2 * padding - kernel) // stride + 1 for x in (height, width))
             channels = filters
-        project = nn.Linear(channels * height * width, IMAGE_FEATURES)
-        self.layers = nn.Sequential(*layers, nn.Flatten(), project, nn.LayerNorm(IMAGE_FEATURES))
+        project = nn.Linear(channels * height * width, MEDIA_FEATURES)
+        self.layers = nn.Sequential(*layers, nn.Flatten(), project, nn.LayerNorm(MEDIA_FEATURES))
         for layer in self.layers:
             if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
                 nn.init.zeros_(layer.bias)  # else a few bright pixels are lost among the biases
 
     def forward(self, frames: Tensor) -> Tensor:
-        """[B, K, frames, *image] to [B, K, IMAGE_FEATURES]."""
-        pixels = frames.flatten(0, 1)
-        if self.rank == 3:
-            pixels = (pixels if self.channels_first else pixels.movedim(-1, 2)).flatten(1, 2)
+        """[B, K, frames, *image] to [B, K, MEDIA_FEATURES]."""
+        pixels = channels_first(frames.flatten(0, 1), axes=2).flatten(1, 2)
         features = self.layers(pixels.float() * (1 / 255))
         return features.float().unflatten(0, frames.shape[:2])
+
+
+class TextEncoder(nn.Module):
+    """Two convolutions over UTF-8 bytes, which see about three words, and then the largest of each
+    feature anywhere in the text. It reads any length, so tasks can share it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(256, 16, padding_idx=0)
+        self.layers = nn.Sequential(
+            nn.Conv1d(16, 48, 5, padding=2), nn.ReLU(), nn.Conv1d(48, 64, 5, 2, 4, 2), nn.ReLU()
+        )
+        self.project = nn.Sequential(nn.Linear(64, MEDIA_FEATURES), nn.LayerNorm(MEDIA_FEATURES))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """[B, K, frames, L] to [B, K, MEDIA_FEATURES], from the latest frame."""
+        texts, copies = frames[:, :, -1].flatten(0, 1), None
+        if self.training and not texts.is_cuda:  # instructions repeat, within and across episodes
+            rows = np.ascontiguousarray(texts.numpy()).view(f"V{texts.shape[1]}")[:, 0]
+            _, first, copies = np.unique(rows, return_index=True, return_inverse=True)
+            texts = texts[first]
+        features = self.project(self.layers(self.embed(texts.long()).mT).amax(-1)).float()
+        return (features if copies is None else features[copies]).unflatten(0, frames.shape[:2])

@@ -12,6 +12,7 @@ from seqrl.nn.attention import HIDDEN
 from seqrl.nn.encoders import VectorEncoder, constant
 from seqrl.nn.precision import full_precision
 from seqrl.nn.sampling import gumbel
+from seqrl.shards import normal_like
 
 UNIT_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)  # of a standard normal
 
@@ -91,7 +92,7 @@ class ActionHead(nn.Module):
         """[...] In nats. What squashing takes off is estimated from one sample."""
         entropy = (prediction.log_stds + UNIT_ENTROPY).sum(-1)
         if self.kind == "squashed":
-            sample = self._sample(prediction, torch.randn_like(prediction.means))
+            sample = self._sample(prediction, normal_like(prediction.means))
             entropy = entropy + (1 - sample.square() + 1e-6).log().sum(-1)
         for logits in prediction.logits:
             entropy = entropy - (logits.softmax(-1) * logits.log_softmax(-1)).sum(-1)

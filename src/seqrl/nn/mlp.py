@@ -1,7 +1,9 @@
 """A small residual network, for whatever has no history to mix: values, denoisers, summaries."""
 
+from itertools import pairwise
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -39,6 +41,28 @@ class Mlp(nn.Module):
         for i in reversed(range(len(taken))):
             slope = slope + _back_through(self.norms[i], taken[i], slope @ layers[i].weight)
         return slope @ self.embed.weight
+
+
+class Ensemble(nn.Module):
+    """Independent networks that run as one batch: [M, n, inputs] to [M, n, outputs]."""
+
+    def __init__(self, members: int, inputs: int, outputs: int, width: int, layers: int) -> None:
+        super().__init__()
+        shapes = list(pairwise([inputs, *[width] * (layers + 1), outputs]))
+        self.weights = nn.ParameterList(torch.randn(members, i, o) / i**0.5 for i, o in shapes)
+        self.biases = nn.ParameterList(torch.zeros(members, 1, o) for _, o in shapes)
+        self.weights[-1].data *= 0.05
+
+    @property
+    def hidden(self) -> list[Tensor]:
+        return list(self.weights)[1:-1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, *middle, last = zip(self.biases, self.weights, strict=True)
+        x = F.silu(torch.baddbmm(first[0], x, first[1]))
+        for bias, weight in middle:
+            x = x + F.silu(torch.baddbmm(bias, x, weight))
+        return torch.bmm(x, last[1]).float() + last[0]
 
 
 def _back_through(norm: Any, x: Tensor, slope: Tensor) -> Tensor:

@@ -85,7 +85,7 @@ class Muon(torch.optim.Optimizer):
     def __init__(self, matrices: Iterable[Tensor], rate: float, decay: float) -> None:
         by_shape: dict[tuple[int, ...], list[Tensor]] = {}
         for matrix in matrices:
-            by_shape.setdefault(tuple(sorted(matrix.shape)), []).append(matrix)
+            by_shape.setdefault((*matrix.shape[:-2], *sorted(matrix.shape[-2:])), []).append(matrix)
         groups = [
             {"params": same, "lr": torch.tensor(rate, device=same[0].device)}
             for same in by_shape.values()
@@ -101,7 +101,8 @@ class Muon(torch.optim.Optimizer):
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
             momentum = state["momentum"].lerp_(gradients, 1 - group["momentum"])
-            updates = _orthogonalise(gradients.lerp_(momentum, group["momentum"])).float()
+            updates = _orthogonalise(gradients.lerp_(momentum, group["momentum"]).flatten(0, -3))
+            updates = updates.float().view_as(gradients)
             updates *= 0.2 * updates.shape[-1] ** 0.5 * rate
             kept = 1 - rate * group["weight_decay"]
             for matrix, update in zip(matrices, updates, strict=True):
@@ -109,7 +110,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def _wide(matrix: Tensor) -> Tensor:
-    return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
+    return matrix.mT if matrix.shape[-2] > matrix.shape[-1] else matrix
 
 
 def _orthogonalise(x: Tensor) -> Tensor:

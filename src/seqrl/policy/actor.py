@@ -41,15 +41,18 @@ class Slot:
         self._first_choices = np.cumsum([0, *filter(None, task.action_space.categories)])[:-1]
         rows = {name: array[index] for name, array in stepper.inputs.items()}
         self._observation = rows["observation"]
-        self._images = [rows[f"image_{i}"] for i in range(len(self.seen.images))]
+        self._media = [rows[name] for name in self.seen.media]
         self._previous = rows.get("previous_action", np.zeros(self.chosen.size, np.float32))
         self._reward, self._legal, self._noise = map(rows.get, ("reward", "legal", "noise"))
         self._goal, self._targeted = rows.get("goal"), rows.get("targeted")
+        self.ask(commands)
+
+    def ask(self, commands: Commands) -> None:
         self._goals: np.ndarray | None = commands.get("goal")
         for name in commands.keys() - {"goal"}:
-            rows[name][:] = commands[name]
-        self._needs_reward = "reward" in rows and (
-            commands.get("targeted", True) or "rewards" in stepper.state
+            self.stepper.inputs[name][self.index] = commands[name]
+        self._needs_reward = self._reward is not None and (
+            commands.get("targeted", True) or "rewards" in self.stepper.state
         )
 
     def aim_at(self, goal: Tree) -> None:
@@ -63,7 +66,7 @@ class Slot:
         self._rng, self.steps = rng, 0
 
     def observe(self, observation: Tree, reward: Any, applied_action: Tree, legal: Any) -> None:
-        self.seen.pack(observation, self._observation, self._images, "observation")
+        self.seen.pack(observation, self._observation, self._media, "observation")
         if self._reward is not None:
             self._reward[0] = _checked_reward(reward) if self.steps and self._needs_reward else 0
         if self._goal is not None:

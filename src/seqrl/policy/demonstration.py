@@ -17,12 +17,12 @@ def as_episode(demonstration: Any, seen: Space) -> Dataset:
     """
     rows = _rows(demonstration, seen.named)
     vectors = np.empty((len(rows), seen.size), np.float32)
-    images = [np.empty((len(rows), *leaf.shape), np.uint8) for leaf in seen.images]
+    media = [np.empty((len(rows), *leaf.shape), np.uint8) for leaf in seen.media.values()]
     for t, row in enumerate(rows):
-        seen.pack(row, vectors[t], [x[t] for x in images], "demonstration")
+        seen.pack(row, vectors[t], [x[t] for x in media], "demonstration")
     last = np.arange(len(rows)) == len(rows) - 1
     return Dataset.from_arrays(
-        observations=seen.unpack_rows(vectors, images),
+        observations=seen.unpack_rows(vectors, media),
         actions=np.zeros(len(rows)),
         rewards=demonstration.rewards if isinstance(demonstration, Dataset) else None,
         truncations=last,

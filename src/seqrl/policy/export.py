@@ -101,7 +101,7 @@ def export_onnx(
         "state": list(state),
         "observation": _columns(task.observation_space, "observation"),
         "action": _columns(task.action_space, "action"),
-        "images": [leaf.title("observation") for leaf in task.observation_space.images],
+        "media": {name: x.title("observation") for name, x in task.observation_space.media.items()},
     }
     if task.goal_space:
         description["goal"] = _columns(task.goal_space, "goal")

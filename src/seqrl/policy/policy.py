@@ -1,13 +1,15 @@
 """A trained policy."""
 
+import copy
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
+from seqrl.data.dataset import Dataset
 from seqrl.data.spaces import Tree
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
@@ -20,7 +22,7 @@ from seqrl.policy.steppers import OnnxStepper, Stepper
 from seqrl.policy.storage import PolicyConfig
 
 if TYPE_CHECKING:
-    from seqrl.methods.contract import Method, Model
+    from seqrl.methods.contract import Method, Model, Trainable
     from seqrl.policy.export import RateLimit
 
 
@@ -37,25 +39,69 @@ class Policy:
         self.config, self._weights, self._load_method = config, weights, load_method
         self.folder = folder
         """Where it was loaded from, if it was."""
+        self._chosen = 0 if len(config.tasks) == 1 else None
+        self._views: dict[int, Policy] = {}
 
     @classmethod
-    def of(cls, method: "Method", task: Task, model: "Model", provenance: dict[str, Any]) -> Self:
-        import safetensors.torch
+    def of(
+        cls, method: "Method", tasks: Sequence[Task], model: "Trainable", provenance: dict[str, Any]
+    ) -> Self:
+        from seqrl.policy.weights import save_weights
 
-        tensors = {name: x.detach().cpu().contiguous() for name, x in model.state_dict().items()}
-        weights = safetensors.torch.save(tensors)
+        weights = save_weights(model)
         config = PolicyConfig(
             method=method.name,
             settings=method.model_dump(mode="json"),
             provenance=provenance,
             weights_sha256=hashlib.sha256(weights).hexdigest(),
-            tasks=(task,),
+            tasks=tuple(tasks),
         )
         return cls(config, weights, partial(type, method))
 
     @property
+    def tasks(self) -> list[str]:
+        """The names that `task=` takes."""
+        return [task.name for task in self.config.tasks]
+
+    @property
     def task(self) -> Task:
-        return self.config.tasks[0]
+        return self.config.tasks[self._index]
+
+    @property
+    def _index(self) -> int:
+        if self._chosen is None:
+            raise SeqrlError(
+                f"This policy has several tasks: {', '.join(self.tasks)}. Choose one with --task "
+                "(task=)."
+            )
+        return self._chosen
+
+    @property
+    def has_task(self) -> bool:
+        """Whether it has only one task, or one has been chosen."""
+        return self._chosen is not None
+
+    def for_task(self, name: str | None) -> "Policy":
+        """The same policy, with the task of this name or environment id chosen."""
+        if name is None:
+            return self
+        wanted, tasks = str(name).strip().casefold(), list(enumerate(self.config.tasks))
+        found = [i for i, task in tasks if task.name.casefold() == wanted]
+        found = found or [i for i, task in tasks if (task.env_id or "").casefold() == wanted]
+        if len(found) != 1:
+            raise SeqrlError(f"There is no one task '{name}'. Choose from {', '.join(self.tasks)}.")
+        if found[0] == self._chosen:
+            return self
+        if found[0] not in self._views:
+            view = self._views[found[0]] = self.with_config(self.config)
+            view.folder, view._chosen = self.folder, found[0]
+        return self._views[found[0]]
+
+    def for_prompt(self, prompt: Dataset) -> "Policy":
+        """The same policy, with the task that the episode `prompt` shows chosen."""
+        from seqrl.policy.prompting import prompted
+
+        return prompted(self, prompt)
 
     @cached_property
     def method(self) -> "Method":
@@ -65,23 +111,20 @@ class Policy:
     @cached_property
     def model(self) -> "Model":
         """The PyTorch module, on the CPU."""
-        import safetensors.torch
         import torch
 
+        from seqrl.policy.weights import load_weights
+
+        index = self._index
         with torch.random.fork_rng([]):
-            model = self.method.build(self.task)
-        try:
-            model.load_state_dict(safetensors.torch.load(self._weights))
-        except RuntimeError as error:
-            raise SeqrlError(
-                f"The weights do not fit the settings in {storage.CONFIG}. Restore it. {error}"
-            ) from None
-        return model.eval().requires_grad_(False)
+            whole, models = self.method.build_all(self.config.tasks)
+        load_weights(whole, self._weights)
+        return models[index].eval().requires_grad_(False)
 
     @cached_property
     def graph(self) -> bytes | None:
         """The model's step function in ONNX, or None for a method that does not export."""
-        if self.folder and (graph := storage.read_graph(self.folder, self.config)):
+        if self.folder and (graph := storage.read_graph(self.folder, self.config, self._index)):
             return graph
         if not self.model.exports:
             return None
@@ -89,7 +132,7 @@ class Policy:
 
         graph = acting_graph(self.model)
         if self.folder:
-            storage.cache_graph(self.folder, self.config, graph)
+            storage.cache_graph(self.folder, self.config, self._index, graph)
         return graph
 
     def stepper_factory(self) -> Callable[[int], Stepper]:
@@ -100,6 +143,17 @@ class Policy:
 
         return partial(TorchStepper, self.model)
 
+    def unconverted(self, model: "Model | None" = None) -> "Policy":
+        """The same policy acting through PyTorch: for a few episodes, quicker than converting."""
+        policy = copy.copy(self)
+        vars(policy).update({"graph": None} | ({"model": model} if model else {}))
+        return policy
+
+    def with_config(self, config: PolicyConfig) -> "Policy":
+        policy = Policy(config, self._weights, self._load_method)
+        policy._chosen = self._chosen
+        return policy
+
     def with_settings(self, **changes: Any) -> "Policy":
         """The same weights with other settings, of those that only acting reads."""
         method, allowed = self.method, self.method.acting_fields
@@ -109,7 +163,7 @@ class Policy:
                 f"{', '.join(allowed) or 'none'} can."
             )
         settings = method.replace(**changes).model_dump(mode="json")
-        return Policy(self.config.replace(settings=settings), self._weights, self._load_method)
+        return self.with_config(self.config.replace(settings=settings))
 
     def request(self, demonstration: Any = None, **wishes: Any) -> Request:
         """The arguments of `actor`, checked. A demonstration becomes a goal for each step."""
@@ -131,6 +185,8 @@ class Policy:
         goal: Tree = None,
         demonstration: Any = None,
         skills: Iterable[str] | str | None = None,
+        task: str | None = None,
+        prompt: Dataset | None = None,
         seed: int | None = None,
     ) -> Actor:
         """Something that acts, one step at a time.
@@ -145,12 +201,17 @@ class Policy:
                 observation's "desired_goal". For gdt, a histogram.
             demonstration: For gdt, an episode to imitate: `data.episode(i)`, or its observations.
             skills: For a decision diffuser that learned some, names such as ["fast", "not high"].
+            task: For a policy of several tasks, the name of one.
+            prompt: Or an episode of one, such as `data.episode(0)`.
             seed: For a method that acts at random.
         """
+        policy = self.for_task(task) if prompt is None else self.for_task(task).for_prompt(prompt)
         targets = {"target_return": target_return, "target_reward": target_reward}
-        request = self.request(demonstration, **targets, horizon=horizon, goal=goal, skills=skills)
-        stepper = self.stepper_factory()(1)
-        return Actor(self.task, stepper, request.commands(self.task, stepper.inputs), seed)
+        request = policy.request(
+            demonstration, **targets, horizon=horizon, goal=goal, skills=skills
+        )
+        stepper = policy.stepper_factory()(1)
+        return Actor(policy.task, stepper, request.commands(policy.task, stepper.inputs), seed)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the policy to `folder`, which must not hold another one unless `overwrite`."""
@@ -165,8 +226,8 @@ class Policy:
                 "--overwrite (overwrite=True)."
             )
         storage.write_policy(folder, self.config, self._weights)
-        if self.graph is not None:
-            storage.cache_graph(folder, self.config, self.graph)
+        if self.has_task and self.graph is not None:
+            storage.cache_graph(folder, self.config, self._index, self.graph)
 
     def export(
         self,
@@ -174,6 +235,7 @@ class Policy:
         *,
         rate_limit: "RateLimit | None" = None,
         overwrite: bool = False,
+        task: str | None = None,
         **wishes: Any,
     ) -> dict[str, Any]:
         """Write one ONNX file that acts in raw units, and return the description inside it.
@@ -184,13 +246,13 @@ class Policy:
         """
         from seqrl.policy.export import export_onnx
 
-        path = Path(path).expanduser()
+        path, policy = Path(path).expanduser(), self.for_task(task)
         check_new_file(path, overwrite)
-        if reason := self.model.cannot_export:
+        if reason := policy.model.cannot_export:
             raise SeqrlError(
                 f"{self.config.method} does not convert to ONNX: {reason}. Use policy.actor()."
             )
-        return export_onnx(self.model, self.task, path, self.request(**wishes), rate_limit)
+        return export_onnx(policy.model, policy.task, path, policy.request(**wishes), rate_limit)
 
     def push_to_hub(
         self, repository: str, *, private: bool = True, overwrite: bool = False
@@ -201,6 +263,8 @@ class Policy:
             hub.upload(Path(folder), repository, private, overwrite)
 
     def __repr__(self) -> str:
+        if not self.has_task:
+            return f"Policy({self.config.method}: {', '.join(self.tasks)})"
         task = self.task
         return f"Policy({self.config.method}: {task.observation_space} -> {task.action_space})"
 
@@ -215,3 +279,7 @@ def load_policy(
     folder = hub.local_folder(folder, [storage.CONFIG, storage.WEIGHTS, storage.GRAPHS])
     config, weights = storage.read_policy(folder)
     return Policy(config, weights, method_loader(config.method, methods), folder)
+
+
+def as_policy(policy: Policy | str | os.PathLike[str]) -> Policy:
+    return policy if isinstance(policy, Policy) else load_policy(policy)

@@ -8,13 +8,16 @@ from typing import Any, Literal
 from pydantic import Field
 
 from seqrl.data.task import Task
-from seqrl.errors import SeqrlError
+from seqrl.errors import SeqrlError, newer_format
 from seqrl.files import read_own_json, write_atomically
 from seqrl.records import Record
 from seqrl.version import __version__
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS, GRAPHS = "config.json", "model.safetensors", "actor-" + "[0-9a-f]" * 16 + ".onnx"
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+GRAPH = "actor-{task}-{key}.onnx"
+ANY_KEY = "[0-9a-f]" * 16
+GRAPHS = GRAPH.format(task="*", key=ANY_KEY)
 
 
 class PolicyConfig(Record):
@@ -47,10 +50,7 @@ def read_policy(folder: Path) -> tuple[PolicyConfig, bytes]:
             "transformers model, use `seqrl import`."
         )
     if content.get("format_version") != FORMAT_VERSION:
-        raise SeqrlError(
-            f"{folder} has format version {content.get('format_version')}, and seqrl {__version__} "
-            f"reads version {FORMAT_VERSION}. Upgrade seqrl."
-        )
+        raise newer_format(folder, content.get("format_version"), FORMAT_VERSION)
     try:
         config = PolicyConfig(**content)
     except SeqrlError as error:
@@ -86,24 +86,24 @@ def check_replaceable(folder: Path) -> None:
     )
 
 
-def read_graph(folder: Path, config: PolicyConfig) -> bytes | None:
-    for path in folder.glob(GRAPHS):
+def read_graph(folder: Path, config: PolicyConfig, task: int) -> bytes | None:
+    for path in folder.glob(GRAPH.format(task=task, key=ANY_KEY)):
         with suppress(OSError):
-            if path.name == _graph_name(config, graph := path.read_bytes()):
+            if path.name == _graph_name(config, task, graph := path.read_bytes()):
                 return graph
     return None
 
 
-def cache_graph(folder: Path, config: PolicyConfig, graph: bytes) -> None:
+def cache_graph(folder: Path, config: PolicyConfig, task: int, graph: bytes) -> None:
     """Only a cache, so a folder that is read-only or full goes without."""
     with suppress(OSError):
-        path = folder / _graph_name(config, graph)
+        path = folder / _graph_name(config, task, graph)
         write_atomically({path: graph})
-        for stale in set(folder.glob(GRAPHS)) - {path}:
+        for stale in set(folder.glob(GRAPH.format(task=task, key=ANY_KEY))) - {path}:
             stale.unlink()
 
 
-def _graph_name(config: PolicyConfig, graph: bytes) -> str:
+def _graph_name(config: PolicyConfig, task: int, graph: bytes) -> str:
     """Changes with the weights, the config and the library, and if the graph is damaged."""
-    key = (__version__ + config.model_dump_json()).encode()
-    return f"actor-{hashlib.sha256(key + graph).hexdigest()[:16]}.onnx"
+    key = f"{__version__} {task} {config.model_dump_json()}".encode()
+    return GRAPH.format(task=task, key=hashlib.sha256(key + graph).hexdigest()[:16])

@@ -60,7 +60,7 @@ def import_transformers(
         raise SeqrlError(
             f"The weights in {source} do not fit its {CONFIG} ({error!s:.200}). Save it again."
         ) from None
-    return Policy.of(method, task, model, {"imported_from": Path(source).name})
+    return Policy.of(method, [task], model, {"imported_from": Path(source).name})
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], Tensors]:

@@ -11,7 +11,7 @@ from seqrl.errors import SeqrlError
 from seqrl.files import write_atomically
 from seqrl.training.loop import Trainer
 
-EXTRA = "extra/"
+CHECKPOINT, EXTRA = "checkpoint.safetensors", "extra/"
 
 
 def save_checkpoint(trainer: Trainer, path: Path) -> None:
@@ -31,9 +31,9 @@ def save_checkpoint(trainer: Trainer, path: Path) -> None:
 
 
 @torch.no_grad()
-def load_checkpoint(trainer: Trainer, path: Path) -> None:
+def load_checkpoint(trainer: Trainer, content: bytes) -> None:
     try:
-        tensors = safetensors.torch.load(path.read_bytes())
+        tensors = safetensors.torch.load(content)
         learned = {f"model/{name}" for name in trainer.model.state_dict()}
         for name, tensor in _model_tensors(trainer).items():
             if name in tensors or name in learned:  # a constant is rebuilt, and need not be there
@@ -54,7 +54,7 @@ def load_checkpoint(trainer: Trainer, path: Path) -> None:
         torch.set_rng_state(tensors["random/cpu"].clone())
     except (SafetensorError, KeyError, RuntimeError, ValueError) as error:
         raise SeqrlError(
-            f"{path} is damaged ({error}). Delete it to resume from the start."
+            f"The run's {CHECKPOINT} is damaged ({error}). Delete it to resume from the start."
         ) from None
     if trainer.device.type == "cuda" and "random/cuda" in tensors:
         torch.cuda.set_rng_state(tensors["random/cuda"].clone(), trainer.device)

@@ -1,6 +1,7 @@
 """Choosing a device, and setting the process up to train quickly on it."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ import loky
 import torch
 
 from seqrl.errors import SeqrlError
+from seqrl.training import processes
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 EAGER_UPDATES = 3
@@ -16,6 +18,8 @@ EAGER_UPDATES = 3
 
 def choose_device(name: str | None) -> torch.device:
     kind, _, index = str(name or ("cuda" if torch.cuda.is_available() else "cpu")).partition(":")
+    if kind == "cuda" and processes.count() > 1:
+        index = os.environ.get("LOCAL_RANK", "0")
     if kind == "cpu":
         return torch.device("cpu")
     if kind != "cuda" or not (index or "0").isdecimal():

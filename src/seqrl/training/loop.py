@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from seqrl.errors import SeqrlError
-from seqrl.methods.contract import Model
+from seqrl.methods.contract import Trainable
 from seqrl.nn.precision import fast_dtype
+from seqrl.shards import mean_of, place
+from seqrl.training import processes
 from seqrl.training.budget import Budget
 from seqrl.training.hardware import Replayed
 
@@ -21,7 +23,7 @@ Metrics = dict[str, float]
 class Trainer:
     """Updates a prepared model, whatever its method."""
 
-    def __init__(self, model: Model, device: torch.device, float32: bool = False) -> None:
+    def __init__(self, model: Trainable, device: torch.device, float32: bool = False) -> None:
         self.model, self.device, self.phases = model.train(), device, model.phases()
         self.dtype = torch.float32 if float32 else fast_dtype(device)
         self.steps = 0
@@ -34,17 +36,19 @@ class Trainer:
             for group in optimizer.param_groups
         ]
         self._sums: dict[str, Tensor] = {}
-        replay = device.type == "cuda" and model.capturable
+        self._losses = list(map(processes.synchronised, self.phases))
+        replay = device.type == "cuda" and model.capturable and place()[1] == 1
         self._update = Replayed(self._run_phases) if replay else self._run_phases
 
     def run(self, budget: Budget, report: Callable[[float, Metrics], None]) -> None:
         """Train until the budget is spent, reporting the share spent and the recent metrics."""
+        self.setup, self.seconds = map(processes.agreed, (self.setup, self.seconds))
         began, reported_at, reported = time.perf_counter() - self.seconds, self.seconds, self.steps
         spent = budget.spent(self.steps, self.seconds, self.setup)
         while spent < 1:
             # The middle of the update, so that neither the first nor the last has a rate of zero.
             self.update(budget.spent(self.steps + 0.5, self.seconds, self.setup))
-            self.seconds = time.perf_counter() - began
+            self.seconds = processes.agreed(time.perf_counter() - began)
             spent = budget.spent(self.steps, self.seconds, self.setup)
             if self.steps % REPORT_EVERY == 0 or self.seconds > reported_at + 1 or spent >= 1:
                 report(min(spent, 1), self.metrics(self.steps - reported))
@@ -64,13 +68,14 @@ class Trainer:
         for index, phase in enumerate(self.phases):
             mixed = self.dtype != torch.float32
             with torch.autocast(self.device.type, self.dtype, enabled=mixed, cache_enabled=False):
-                loss, metrics = phase.loss(batch)
-            parameters = [p for o in phase.optimizers for g in o.param_groups for p in g["params"]]
-            for parameter in parameters:
+                loss, metrics = self._losses[index](batch)
+            for parameter in phase.parameters:
                 parameter.grad = None
             loss.backward()
             if phase.max_gradient_norm:
-                torch.nn.utils.clip_grad_norm_(parameters, phase.max_gradient_norm, foreach=True)
+                torch.nn.utils.clip_grad_norm_(
+                    phase.parameters, phase.max_gradient_norm, foreach=True
+                )
             for optimizer in phase.optimizers:
                 optimizer.step()
             with torch.no_grad():
@@ -82,7 +87,7 @@ class Trainer:
 
     def metrics(self, count: int) -> Metrics:
         """Means over the last `count` updates. Nothing is reported or saved past a divergence."""
-        means = {name: float(total) / count for name, total in self._sums.items()}
+        means = {name: float(mean_of(total)) / count for name, total in self._sums.items()}
         for total in self._sums.values():
             total.zero_()
         size = torch.nn.utils.get_total_norm(self.model.parameters(), foreach=True).item()

@@ -1,5 +1,6 @@
 """A progress bar on stderr, or a line now and then where there is no terminal."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,3 +33,8 @@ def progress_bar(shown: bool | None) -> Iterator[Callable[[float, str], None]]:
                 console.print(f"{share:4.0%}  {status}  {left:.0f} s left")
 
         yield show
+
+
+def say(line: str, shown: bool | None) -> None:
+    if shown or (shown is None and sys.stderr.isatty()):
+        print(line, file=sys.stderr, flush=True)

@@ -2,21 +2,19 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from seqrl.errors import SeqrlError
-from seqrl.files import PARTIAL, read_own_json, write_atomically
+from seqrl.errors import SeqrlError, newer_format
+from seqrl.files import LOCK, PARTIAL, locked, read_own_json, write_atomically
 from seqrl.policy.storage import check_replaceable
-from seqrl.training.checkpoint import load_checkpoint, save_checkpoint
+from seqrl.training.checkpoint import CHECKPOINT, load_checkpoint, save_checkpoint
 from seqrl.training.loop import Metrics, Trainer
 
 FORMAT_VERSION = 1
-PLAN, METRICS, CHECKPOINT, LOCK = "run.json", "metrics.jsonl", "checkpoint.safetensors", ".lock"
+PLAN, METRICS, TENSORBOARD = "run.json", "metrics.jsonl", "tensorboard"
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.01  # the most of a run's time that goes on checkpoints
 
@@ -61,15 +59,7 @@ def open_run(
     folder: Path, trainer: Trainer, plan: dict[str, Any], resume: bool, overwrite: bool
 ) -> Iterator[Run]:
     """Lock `folder`, and start the run that `plan` describes or bring `trainer` up to it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / LOCK)
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise SeqrlError(
-            f"Another process is training in {folder}. Wait for it, or choose another folder."
-        ) from None
-    try:
+    with locked(folder, "training"):
         check_folder(folder, resume, overwrite)  # again, now that nobody else can change it
         for leftover in folder.glob(f".*{PARTIAL}"):
             leftover.unlink()
@@ -77,14 +67,25 @@ def open_run(
         if resume and (stored := stored_plan(folder)):
             _check_same(folder, stored, plan)
             if (folder / CHECKPOINT).exists():
-                load_checkpoint(trainer, folder / CHECKPOINT)
+                load_checkpoint(trainer, (folder / CHECKPOINT).read_bytes())
         else:
             (folder / CHECKPOINT).unlink(missing_ok=True)
             write_atomically({folder / PLAN: json.dumps(plan, indent=2).encode()})
         _rewind_metrics(folder / METRICS, trainer.steps)
         yield Run(folder, trainer)
-    finally:
-        lock.release()
+
+
+@contextmanager
+def tensorboard_log(folder: Path, trainer: Trainer) -> Iterator[Callable[[Metrics], None]]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(str(folder / TENSORBOARD), purge_step=trainer.steps + 1) as writer:
+
+        def log(metrics: Metrics) -> None:
+            for name, value in metrics.items():
+                writer.add_scalar(name, value, trainer.steps)
+
+        yield log
 
 
 def stored_plan(folder: Path) -> dict[str, Any] | None:
@@ -92,6 +93,8 @@ def stored_plan(folder: Path) -> dict[str, Any] | None:
 
 
 def _check_same(folder: Path, stored: dict[str, Any], plan: dict[str, Any]) -> None:
+    if stored.get("format_version") != FORMAT_VERSION:
+        raise newer_format(folder, stored.get("format_version"), FORMAT_VERSION)
     if stored.get("data") != plan["data"]:
         raise SeqrlError(
             f"{folder} was trained on other data, or read it another way. Resume with the same "

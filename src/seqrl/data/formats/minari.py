@@ -17,7 +17,9 @@ from seqrl.data.formats import hdf5, keys, minari_spaces
 from seqrl.data.formats.episodes import join_episodes, noted
 from seqrl.data.formats.source import Source
 from seqrl.data.spaces import Leaf, Space, Tree, nest, walk
-from seqrl.errors import SeqrlError, missing_extra
+from seqrl.data.storage import FORMAT_VERSION
+from seqrl.data.text import LONGEST_TEXT, as_bytes, as_strings
+from seqrl.errors import SeqrlError, missing_extra, newer_format
 from seqrl.records import Record
 
 METADATA = "metadata.json"
@@ -31,6 +33,7 @@ Episodes = tuple[list[int], Iterator[Mapping[str, Any]]]
 class Extras(Record):
     """What Minari has no place for. seqrl writes it into the metadata, under "seqrl"."""
 
+    format_version: int = FORMAT_VERSION
     observation_space: Space
     action_space: Space
     has_rewards: bool
@@ -68,6 +71,8 @@ def read(source: Source) -> Dataset:
             f"It holds {len(lengths):,} of its {metadata['total_episodes']:,} episodes. Copy or "
             "download the dataset again."
         )
+    if (found := metadata.get("seqrl", {}).get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise newer_format("It", found, FORMAT_VERSION)
     spaces, notes = _spaces(source, metadata)
     spec = json.loads(metadata.get("env_spec") or "{}")
     limit = spec.get("max_episode_steps")
@@ -152,6 +157,12 @@ def _array(stored: Any, leaf: Leaf) -> Any:
     for key in leaf.path:
         item = f"{TUPLE_ITEM}{key}"
         stored = stored[item if isinstance(key, int) and item in stored else str(key)]
+    if leaf.kind == "text":
+        texts = stored if isinstance(stored, np.ndarray) else stored.value()
+        # One byte more than the limit is enough for a refusal, and bounds the array.
+        return np.array(
+            [(x.encode() if isinstance(x, str) else x)[: LONGEST_TEXT + 1] for x in texts]
+        )
     if isinstance(stored, np.ndarray) and stored.dtype != object:  # Arrow flattens each row
         return stored.reshape(len(stored), *leaf.shape)
     # The metadata's `jpeg_encoding` is missing from older files, so the shape decides.
@@ -185,12 +196,16 @@ class _Jpegs:
 
 
 def _restored(data: Dataset, extras: Extras) -> Dataset:
-    finals = None
-    if extras.has_final_observations:
-        arrays = data.observation_space.split(data.final_observations, "final_observations")
-        finals = extras.observation_space.join(arrays)
+    def laid_out(tree: Tree) -> Tree:
+        space = extras.observation_space
+        pairs = zip(space.leaves, data.observation_space.split(tree, "observations"), strict=True)
+        return space.join(
+            [as_bytes(as_strings(x), k.size, "Text") if k.kind == "text" else x for k, x in pairs]
+        )
+
+    finals = laid_out(data.final_observations) if extras.has_final_observations else None
     return data.replace(
-        observations=extras.observation_space.join(data.observation_arrays),
+        observations=laid_out(data.observations),
         actions=extras.action_space.join(data.action_arrays),
         rewards=data.rewards if extras.has_rewards else None,
         final_observations=finals,

@@ -1,6 +1,7 @@
 """Spaces to and from Minari's JSON."""
 
 import math
+import string
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -23,7 +24,7 @@ def parts(space: Mapping[str, Any], path: tuple[Key, ...] = ()) -> Iterator[tupl
 
 
 def read_leaf(source: Source, path: tuple[Key, ...], part: Mapping[str, Any]) -> Leaf | None:
-    """None for what a model cannot take, such as text."""
+    """None for what a model cannot take."""
     start = np.asarray(part.get("start", 0))
     match part["type"]:
         case "Box":
@@ -35,6 +36,8 @@ def read_leaf(source: Source, path: tuple[Key, ...], part: Mapping[str, Any]) ->
             kind, shape, low, high = "multi_discrete", counts.shape, start, start + counts - 1
         case "MultiBinary":
             kind, shape, low, high = "multi_binary", np.atleast_1d(part["n"]).tolist(), 0, 1
+        case "Text":
+            return Leaf.text(path=path)
         case _:
             return None
     source.spend(math.prod(map(int, shape)) * BOUND_COST)
@@ -54,6 +57,13 @@ def describe(space: Space) -> dict[str, Any]:
 
 
 def _describe_leaf(leaf: Leaf) -> dict[str, Any]:
+    if leaf.kind == "text":
+        return {
+            "type": "Text",
+            "min_length": 0,
+            "max_length": leaf.size,
+            "charset": string.printable,
+        }
     if leaf.kind == "multi_binary":
         return {"type": "MultiBinary", "n": leaf.size if len(leaf.shape) == 1 else leaf.shape}
     low, high = _bounds(leaf)

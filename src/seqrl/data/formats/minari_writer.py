@@ -12,6 +12,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.formats import minari_spaces
 from seqrl.data.formats.minari import MAIN_FILE, METADATA, TUPLE_ITEM, Extras
 from seqrl.data.spaces import Key, Leaf, Space
+from seqrl.data.text import as_strings
 
 # Minari refuses versions newer than its own, so claim the oldest that reads the file rightly.
 VERSION = "0.5.0"
@@ -37,7 +38,12 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
             ):
                 # Minari needs T + 1 observations. An unknown last one repeats the one before.
                 final = array[end - 1] if finals is None else finals[i][number]
-                _write_with_end(episode, _location("observations", leaf), array[start:end], final)
+                place, rows = _location("observations", leaf), array[start:end]
+                if leaf.kind == "text":
+                    texts = as_strings(np.vstack([rows, final])).tolist()
+                    episode.create_dataset(place, data=texts, dtype=h5py.string_dtype())
+                else:
+                    _write_with_end(episode, place, rows, final)
             for leaf, array in zip(action_space.leaves, actions, strict=True):
                 episode[_location("actions", leaf)] = array[start:end]
             last = np.arange(start, end) == end - 1
@@ -62,7 +68,7 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
         "dataset_id": name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0",
         "data_format": "hdf5",
         "jpeg_encoding": False,
-        "minari_version": VERSION_WITH_RAW_IMAGES if observation_space.images else VERSION,
+        "minari_version": VERSION_WITH_RAW_IMAGES if observation_space.media else VERSION,
         "total_episodes": data.episodes,
         "total_steps": data.steps,
         "observation_space": json.dumps(minari_spaces.describe(observation_space)),

@@ -71,7 +71,7 @@ class Source(ExitStack):
             )
 
     def allocate(self, shape: Sequence[int], dtype: np.dtype, name: str) -> np.ndarray:
-        if dtype.kind not in "biuf":
+        if dtype.kind not in "biufS":
             raise SeqrlError(f"{name} holds values of type {dtype}. Store it as plain numbers.")
         self.spend(math.prod(shape) * dtype.itemsize)
         return storage.allocate(shape, dtype.newbyteorder("="))

@@ -1,5 +1,6 @@
 """A dataset as one Parquet file: plain columns for any tool, and metadata to restore it exactly."""
 
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,12 +11,12 @@ import numpy as np
 
 from seqrl.data.dataset import CHUNK_VALUES, Dataset
 from seqrl.data.spaces import Leaf, Space
-from seqrl.data.storage import allocate
+from seqrl.data.storage import FORMAT_VERSION, allocate
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.scan import Block, Rows, scan
 from seqrl.data.tables.sources import METADATA_KEY
 from seqrl.data.tables.table import MAX_COLUMNS, Table, key_of
-from seqrl.errors import SeqrlError
+from seqrl.errors import SeqrlError, newer_format
 from seqrl.files import PARTIAL
 from seqrl.records import Record
 
@@ -24,6 +25,7 @@ FINAL = "final_"
 
 
 class Schema(Record):
+    format_version: int = FORMAT_VERSION
     observation_space: Space
     action_space: Space
     columns: dict[str, tuple[str, ...]]
@@ -41,11 +43,12 @@ class Schema(Record):
         if len(stored) > 1 or (metadata := stored.pop()) is None:
             return None
         try:
-            schema = cls.model_validate_json(metadata)
-        except ValueError:
-            raise SeqrlError(
-                f"{tables[0].name} has damaged metadata, or is from a newer seqrl. Write it again."
-            ) from None
+            found = json.loads(metadata).get("format_version", FORMAT_VERSION)
+            schema = cls.model_validate_json(metadata) if found == FORMAT_VERSION else None
+        except (ValueError, AttributeError):
+            raise SeqrlError(f"{tables[0].name} has damaged metadata. Write it again.") from None
+        if schema is None:
+            raise newer_format(tables[0].name, found, FORMAT_VERSION)
         names = {name for names in schema.columns.values() for name in names}
         return schema if all(names == {x for x, _ in table.header} for table in tables) else None
 
@@ -140,7 +143,7 @@ def _schema_of(data: Dataset) -> Schema:
         "final": [] if data.final_observations is None else [FINAL + name for name in observed],
     }
     for what, present in (
-        ("images", data.observation_space.images),
+        ("images or text", data.observation_space.media),
         ("legal-action masks", data.legal_actions is not None),
         (f"over {MAX_COLUMNS:,} columns", sum(map(len, wanted.values())) > MAX_COLUMNS),
     ):

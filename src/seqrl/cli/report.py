@@ -1,0 +1,29 @@
+"""Write one HTML page about some runs, which needs no network."""
+
+from argparse import ArgumentParser, Namespace
+
+from seqrl.cli.data_options import add_data_arguments, read_data
+from seqrl.cli.options import Outcome
+
+
+def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
+    add = parser.add_argument
+    add(
+        "runs",
+        nargs="+",
+        metavar="RUN",
+        help="folders of runs or grids, with what eval and sweep found",
+    )
+    add("--out", required=True, metavar="PAGE", help="such as report.html")
+    add("--env", metavar="ID", help="also score and sweep each run here")
+    add("--overwrite", action="store_true", help="replace PAGE")
+    add_data_arguments(parser, "--data", more=": also estimate each run's return from it")
+
+
+def run(args: Namespace) -> Outcome:
+    from seqrl.experiments.reports.page import report
+
+    data = read_data(args) if args.data else None
+    options = {"env": args.env, "data": data, "overwrite": args.overwrite, "command": args.line}
+    headline = report(args.runs, args.out, progress=True, **options)
+    return {"out": args.out, "headline": headline}, f"{headline}\nWrote {args.out}"

@@ -1,0 +1,66 @@
+"""Compare requested with achieved return, and recommend a target."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import TYPE_CHECKING
+
+from seqrl.cli.options import Outcome, add_play_arguments, play_options, remembered
+from seqrl.cli.setting_options import ACTING, add_setting_arguments, chosen_policy
+
+if TYPE_CHECKING:
+    from seqrl.evaluation.sweeping import Sweep
+
+BAR_WIDTH = 30
+
+
+def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a folder that training wrote")
+    add_play_arguments(parser, episodes=10)
+    about = "such as 0,500,1000 (default: 14, from below the data's worst to twice its range)"
+    add("--targets", type=_numbers, metavar="RETURNS", help=about)
+    add("--task", metavar="NAME", help="which of several tasks (default: the one that fits)")
+    add("--workers", type=int, metavar="N", help="processes (default: all cores, where it pays)")
+    add_setting_arguments(parser, argv, ACTING)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(item) for item in text.split(",") if item.strip()]
+    except ValueError:
+        raise ArgumentTypeError(f"'{text}' is not like 500 or 0,500,1000") from None
+
+
+def run(args: Namespace) -> Outcome:
+    from seqrl.evaluation.sweeping import sweep
+
+    options = play_options(args) | {"workers": args.workers, "task": args.task}
+    result = sweep(chosen_policy(args), args.env, targets=args.targets, **options)
+    return remembered(args, args.run, "sweep", result.model_dump()), "\n".join(_lines(result))
+
+
+def _lines(sweep: "Sweep") -> list[str]:
+    lines = [f"{'Requested':>10} {'Achieved':>10}  95% interval"]
+    least, most = min(sweep.achieved), max(sweep.achieved)
+    low, high = sweep.data_range or (-float("inf"), float("inf"))
+    for asked, got, bounds in zip(sweep.requested, sweep.achieved, sweep.intervals, strict=True):
+        interval = f"{bounds[0]:.4g} to {bounds[1]:.4g}" if bounds else ""
+        bar = "#" * (1 + round((BAR_WIDTH - 1) * (got - least) / (most - least or 1)))
+        slack = 1e-6 * (high - low) if sweep.data_range else 0
+        marks = ["below the data"] * (asked < low - slack) + ["beyond the data"] * (
+            asked > high + slack
+        )
+        marks += ["recommended"] * (asked == sweep.recommended)
+        figures = f"{asked:10.5g} {got:10.5g}  {interval:22}"
+        lines.append(f"{figures} {bar:{BAR_WIDTH}} {', '.join(marks)}".rstrip())
+    flag, correlation = (
+        "--target-reward" if sweep.per_step else "--target-return",
+        sweep.rank_correlation,
+    )
+    lines.append(f"\n{sweep.episodes} episodes of {sweep.env} for each target.")
+    if sweep.data_range:
+        lines.append(f"The data runs from {low:.5g} to {high:.5g}{' a step' * sweep.per_step}.")
+    if correlation is not None:
+        lines.append(f"Within that, the rank correlation with the request is {correlation:.2f}.")
+    elif least == most:
+        lines.append("The target makes no difference to the return.")
+    return [*lines, f"Recommended: {flag} {sweep.recommended:.5g}"]

@@ -1,0 +1,134 @@
+"""Requested against achieved return."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import FiniteFloat
+
+from seqrl.data.task import Task
+from seqrl.errors import SeqrlError
+from seqrl.evaluation.environments import Environment, EnvSource
+from seqrl.evaluation.rollouts import Episode, Episodes, Rollouts
+from seqrl.evaluation.scoring import workers_for
+from seqrl.evaluation.statistics import mean_interval, standard_error
+from seqrl.policy.policy import Policy, as_policy
+from seqrl.records import Record
+from seqrl.version import versions
+
+# Where the targets lie, with the data's worst episode at 0 and its best at 1.
+PLACES = (-0.125, *np.linspace(0, 1, 9), 1.125, 1.25, 1.5, 2.0)
+
+
+class Sweep(Record):
+    """For a task that never ends, every figure is a reward per step."""
+
+    requested: list[FiniteFloat]
+    achieved: list[float]
+    intervals: list[tuple[float, float] | None]
+    """95%, of each mean. None with one episode."""
+    data_range: tuple[float, float] | None
+    """The worst and the best in the data. None for an imported policy."""
+    recommended: float
+    """The most modest target that does as well as the best, within the noise."""
+    rank_correlation: float | None
+    """Spearman's, within the data's range. None if the return does not change there."""
+    per_step: bool
+    env: str
+    task: str
+    episodes: int
+    horizon: int
+    seed: int
+    versions: dict[str, str]
+
+
+def sweep(
+    policy: Policy | str | os.PathLike[str],
+    env: EnvSource,
+    *,
+    targets: Sequence[float] | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    max_steps: int | None = None,
+    workers: int | None = None,
+    task: str | None = None,
+    **wishes: Any,
+) -> Sweep:
+    """Ask for many targets in one batched run. Each is tried on the same `episodes` seeds.
+
+    `targets` run by default from below the data's worst episode to twice its range. The other
+    arguments are as for `evaluate`.
+    """
+    plan = Episodes(episodes=episodes, seed=seed, max_steps=max_steps, workers=workers)
+    environment = Environment.of(env)
+    policy = environment.task_of(as_policy(policy), task)
+    name, make_stepper = policy.task.target_name, policy.stepper_factory()
+    if any(wishes.get(x) is not None for x in ("target_return", "target_reward")):
+        raise SeqrlError("A sweep asks for many targets. Give them as targets (--targets).")
+    request = policy.request(**wishes | {name: 0.0})
+    rollouts = Rollouts.of(policy.task, make_stepper, environment, request, plan.max_steps)
+    span = None
+    if policy.task.outcomes:
+        span = policy.task.outcome_range(request.horizon or rollouts.horizon)
+    if targets is not None:
+        requested = sorted({getattr(request.replace(**{name: x}), name) for x in targets})
+    else:
+        requested = targets_across(span) if span else []
+    if not requested:
+        raise SeqrlError("There is no range of returns to go by. Give targets (--targets).")
+
+    waiting = [Episode(seed, {name: target}) for target in requested for seed in plan.seeds]
+    count = plan.workers or workers_for(policy, environment, len(waiting) * rollouts.horizon)
+    played = rollouts.play(waiting, count)
+    returns = np.reshape([outcome(x, policy.task) for x in played], (len(requested), -1))
+    intervals = [mean_interval(row) for row in returns]
+    return Sweep(
+        requested=requested,
+        achieved=[x.value for x in intervals],
+        intervals=[x.bounds for x in intervals],
+        data_range=span,
+        recommended=requested[good_enough(returns)],
+        rank_correlation=_rank_correlation(np.array(requested), returns.mean(1), span),
+        per_step=policy.task.continuing,
+        env=environment.name,
+        task=policy.task.name,
+        episodes=plan.episodes,
+        horizon=rollouts.horizon,
+        seed=plan.seed,
+        versions=versions(),
+    )
+
+
+def outcome(episode: Episode, task: Task) -> float:
+    """In the units of the task's targets."""
+    return episode.told_return / (episode.steps if task.continuing else 1)
+
+
+def targets_across(span: tuple[float, float]) -> list[float]:
+    low, high = span
+    width = high - low or abs(high) or 1.0
+    return [float(high - (1 - place) * width) for place in PLACES]
+
+
+def good_enough(returns: np.ndarray) -> int:
+    """The first row of `returns` [targets, seeds] within one standard error of the best.
+
+    The best of many noisy means is partly luck, and a higher target leads further from the data.
+    """
+    shortfalls = returns[returns.mean(1).argmax()] - returns
+    noise = standard_error(returns[returns.mean(1).argmax()]) or 0
+    margins = [min(noise, standard_error(row) or 0) for row in shortfalls]
+    return int(np.argmax(shortfalls.mean(1) <= margins))
+
+
+def _rank_correlation(
+    requested: np.ndarray, achieved: np.ndarray, span: tuple[float, float] | None
+) -> float | None:
+    from scipy.stats import spearmanr
+
+    low, high = span or (requested.min(), requested.max())
+    within = np.abs(requested - (low + high) / 2) <= (high - low) * 0.500001
+    if len(set(achieved[within])) < 2:
+        return None
+    return float(spearmanr(requested[within], achieved[within]).statistic)

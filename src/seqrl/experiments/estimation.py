@@ -1,0 +1,194 @@
+"""Judging a policy from logs alone."""
+
+import math
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt
+
+from seqrl.data.alignment import aligned
+from seqrl.data.dataset import Dataset
+from seqrl.data.loading import as_dataset
+from seqrl.data.predictability import fixed_actions
+from seqrl.data.task import logged_outcomes
+from seqrl.errors import SeqrlError
+from seqrl.evaluation.fidelity import Fidelity, fidelity
+from seqrl.experiments.imagining import imagine
+from seqrl.experiments.simulator import Simulator
+from seqrl.policy.policy import Policy, as_policy
+from seqrl.policy.request import Request
+from seqrl.records import Record
+from seqrl.training.budget import Budget
+from seqrl.training.hardware import training_on
+from seqrl.training.loop import Trainer
+from seqrl.training.progress import progress_bar
+from seqrl.version import versions
+
+FEWEST_STEPS, FEWEST_EPISODES, MOST_UPDATES = 500, 5, 8000
+EXPLAINED = 0.25  # the least share of the variance in returns that the model must account for
+ALIKE = 0.1  # a distance between actions that counts as none
+ASTRAY = 1.1  # times a linear fit's error, past which a policy has not learned the logged actions
+
+
+class Estimate(Fidelity):
+    """For a task that never ends, every return is a reward per step."""
+
+    estimated_return: float | None
+    interval: tuple[float, float] | None
+    """90%."""
+    reason: str | None
+    """Why there is no estimate, if there is none."""
+    logged_return: float | None
+    """The mean in the data."""
+    logged_range: tuple[float, float] | None
+    per_step: bool
+    target: float | None
+    data: str
+    task: str
+    seed: int
+    versions: dict[str, str]
+
+
+class Unsupported(Exception):
+    """The data cannot support an estimate."""
+
+
+class Estimator(Record):
+    """Learns a model of `data` on first use. Keep one to judge several policies of one task."""
+
+    data: Any
+    seed: NonNegativeInt = 0
+    progress: bool | None = None
+    budget: Budget | None = None
+
+    @cached_property
+    def simulators(self) -> dict[str, Simulator]:
+        """By the layout of the observations and actions that a policy knows."""
+        return {}
+
+    def simulator(self, data: Dataset) -> Simulator:
+        key = repr((data.observation_space.names(""), data.observation_space, data.action_space))
+        if key not in self.simulators:
+            _check_learnable(data)
+            updates = min(MOST_UPDATES, round(15 * math.sqrt(data.steps)))
+            device = torch.device("cpu")
+            with training_on(device, self.seed), progress_bar(self.progress) as show:
+                simulator = Simulator(data)
+                trainer = Trainer(simulator, device)
+                budget = self.budget or Budget(steps=updates)
+                trainer.run(budget, lambda spent, _: show(spent, "learning a model of the task"))
+            simulator.finish()
+            self.simulators[key] = simulator
+        if (explained := self.simulators[key].explained) < EXPLAINED:
+            raise Unsupported(
+                f"The logged observations and actions explain only {max(explained, 0):.0%} of the "
+                "differences between returns. Log whatever else the rewards depend on."
+            )
+        return self.simulators[key]
+
+    def estimate(self, policy: Policy, request: Request) -> Estimate:
+        task, data = policy.task, aligned(self.data, policy.task)
+        accepted, found = policy.stepper_factory()(1).inputs, fidelity(policy, data, request)
+        commands, outcomes = (
+            request.commands(task, accepted),
+            logged_outcomes(data.replace(horizon=task.horizon)),
+        )
+        value = interval = reason = None
+        try:
+            if "goal" in accepted and "goal" not in commands and "targeted" not in accepted:
+                raise Unsupported("The return depends on the goal. Give one with --goal (goal=).")
+            value, interval = self._judge(policy, data, request, found, outcomes)
+        except Unsupported as error:
+            reason = str(error)
+        aimed = commands.get("targeted", 1) and not (task.continuing and commands.get("automatic"))
+        return Estimate(
+            **dict(found),
+            estimated_return=value,
+            interval=interval,
+            reason=reason,
+            logged_return=outcomes.mean() if len(outcomes) else None,
+            logged_range=(outcomes.min(), outcomes.max()) if len(outcomes) else None,
+            per_step=task.continuing,
+            target=commands.get(task.target_name) if aimed else None,
+            data=data.source,
+            task=task.name,
+            seed=self.seed,
+            versions=versions(),
+        )
+
+    def _judge(
+        self, policy: Policy, data: Dataset, request: Request, found: Fidelity, outcomes: np.ndarray
+    ) -> tuple[float, tuple[float, float]]:
+        _check_learnable(data)
+        if found.deviation > ALIKE and (fixed := fixed_actions(data)):
+            raise Unsupported(
+                f"In this log, {', '.join(fixed[:5])} always follows from the observation, so it "
+                "never shows what the policy's other choices would earn. Log some variety."
+            )
+        played, width = imagine(self.simulator(data), policy, request, self.seed), np.ptp(outcomes)
+        value, (low, high) = float(played.expected.mean()), played.bounds(width)
+        errors = found.action_errors[-1]
+        if errors.policy > max(ALIKE, ASTRAY * errors.linear_fit):
+            # Shown actions unlike any logged, a model tends to carry on as the log did.
+            worst = min(value, float(outcomes.min()))
+            value, low = (value + worst) / 2, min(low, worst - (high - value))
+            cause, widest = "The policy has not learned the logged actions", width / 2
+        else:
+            cause, widest = "Models of this data disagree about the policy", width
+        if (lost := played.lost.mean()) > 0.5:
+            raise Unsupported(
+                f"The policy spends {lost:.0%} of its time beyond what the data shows. Train it "
+                "for longer, ask for a target within the data's range, or log more."
+            )
+        if high - low > max(widest, ALIKE * abs(outcomes.mean())):
+            raise Unsupported(
+                f"{cause}: its return could be anywhere from {low:.4g} to {high:.4g}. "
+                "Train for longer, or log more."
+            )
+        return value, (low, high)
+
+
+def estimate(
+    policy: Policy | str | os.PathLike[str],
+    data: Dataset | Estimator | str | os.PathLike[str],
+    *,
+    seed: int = 0,
+    task: str | None = None,
+    progress: bool | None = None,
+    **wishes: Any,
+) -> Estimate:
+    """Check a policy's actions against a log, and estimate its return, with no simulator.
+
+    Args:
+        policy: A policy, or the folder of one.
+        data: A log of its task; or `Estimator(data=...)`, which learns its model only once.
+        seed: Of the model and of the episodes in it.
+        task: For a policy of several tasks. By default, the one that `data` shows.
+        progress: Show progress on stderr. By default, only on a terminal.
+        wishes: target_return, target_reward, horizon, goal, demonstration and skills, as for
+            `Policy.actor`.
+    """
+    policy = as_policy(policy).for_task(task)
+    if not isinstance(data, Estimator):
+        data = Estimator(data=as_dataset(data), seed=seed, progress=progress)
+    if not isinstance(data.data, Dataset):
+        raise SeqrlError("An Estimator takes a dataset, such as load_dataset(path).")
+    policy = policy if policy.has_task else policy.for_task(policy.for_prompt(data.data).task.name)
+    return data.estimate(policy, policy.request(**wishes))
+
+
+def _check_learnable(data: Dataset) -> None:
+    if data.rewards is None:
+        raise Unsupported("The data has no rewards.")
+    if data.observation_space.media:
+        raise Unsupported("The model behind an estimate cannot predict images or text.")
+    if data.legal_actions is not None and not data.legal_actions.all():
+        raise Unsupported("The model behind an estimate cannot predict which actions are legal.")
+    if data.steps < FEWEST_STEPS or (data.episodes < FEWEST_EPISODES and not data.continuing):
+        raise Unsupported(
+            f"{data.steps:,} steps in {data.episodes:,} episodes are too few to learn the task "
+            f"from. It takes {FEWEST_STEPS} steps and {FEWEST_EPISODES} episodes at the least."
+        )

@@ -1,0 +1,1 @@
+"""Many runs: every dataset with every method and seed."""

@@ -1,0 +1,93 @@
+"""Training and scoring one cell, in whatever process it is given to."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from seqrl.data.dataset import Dataset
+from seqrl.errors import SeqrlError
+from seqrl.evaluation.scoring import evaluate
+from seqrl.experiments.estimation import estimate
+from seqrl.experiments.grids.plan import Cell
+from seqrl.experiments.history import json_lines, remember
+from seqrl.experiments.job import Job
+from seqrl.experiments.selection import learn
+from seqrl.files import LOCK, write_atomically
+from seqrl.methods import method_loader
+from seqrl.records import Record
+from seqrl.training.run import METRICS
+
+RESULT = "cell.json"  # written last, so a cell that has it is finished
+SEED_STRIDE = 10_000  # between the first episodes of one seed's evaluation and the next's
+
+
+class Outcome(Record):
+    cell: Cell
+    data_sha256: str = ""
+    mean_return: float | None = None
+    """In the environment or, where there is none, as estimated from the data."""
+    normalized_score: float | None = None
+    logged_range: tuple[float, float] | None = None
+    loss: float | None = None
+    """At the end of training."""
+    error: str | None = None
+    """Why there is no return."""
+
+
+def run_cell(cell: Cell, data: Dataset, folder: Path, device: str | None, command: str) -> None:
+    """On one thread, so that a result does not depend on the machine's size."""
+    torch.set_num_threads(1)
+    budget = {"steps": cell.steps, "seconds": cell.seconds, "env_steps": cell.env_steps}
+    job = Job.merged(
+        budget,
+        seed=cell.seed,
+        out=folder,
+        resume=True,
+        device=device,
+        progress=False,
+        convert=False,
+    )
+    method = method_loader(cell.method)()(**cell.settings)
+    policy = learn({cell.data: data}, method, [cell.env] if cell.env else [], job).unconverted()
+    task, seed = policy.task, SEED_STRIDE * cell.seed
+    facts: dict[str, Any] = {
+        "logged_range": task.outcome_range(task.horizon) if task.outcomes else None
+    }
+    remember(folder, "train", command, {"label": cell.label, "data": cell.data})
+    if cell.env:
+        played = evaluate(policy, cell.env, episodes=cell.episodes, seed=seed, workers=1)
+        remember(folder, "eval", command, played.model_dump())
+        per = sum(played.lengths) / cell.episodes if task.continuing else 1
+        facts |= {
+            "mean_return": played.mean_return / per,
+            "normalized_score": played.normalized_score,
+        }
+    else:
+        judged = estimate(policy, data, seed=seed, progress=False)
+        remember(folder, "estimate", command, judged.model_dump())
+        facts |= {"mean_return": judged.estimated_return, "error": judged.reason}
+    loss = json_lines(folder / METRICS)[-1].get("loss")
+    outcome = Outcome(cell=cell, data_sha256=data.fingerprint, loss=loss, **facts)
+    write_atomically({folder / RESULT: outcome.model_dump_json(indent=2).encode()})
+
+
+def run_elsewhere(cell: Cell, data: Dataset, device: str | None, command: str) -> dict[str, bytes]:
+    """On a machine that may not see the grid's folder: the cell's files, its result last."""
+    with tempfile.TemporaryDirectory() as name:
+        run_cell(cell, data, Path(name), device, command)
+        paths = sorted(Path(name).iterdir(), key=lambda path: path.name == RESULT)
+        return {path.name: path.read_bytes() for path in paths if path.name != LOCK}
+
+
+def stored_outcome(folder: Path) -> Outcome | None:
+    try:
+        return Outcome(**json.loads((folder / RESULT).read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError):
+        raise SeqrlError(
+            f"{folder / RESULT} is damaged. Delete it to score that run again."
+        ) from None

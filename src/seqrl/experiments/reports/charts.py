@@ -1,0 +1,77 @@
+"""A report's charts, as SVG images. Names stay out of them: the page sets those as text."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from seqrl.data.task import Task
+
+COLOURS = ("#1f6fb2", "#d1650f", "#238b45", "#8e44ad", "#b8860b", "#c2185b", "#00838f", "#5d4037")
+GREY = "#6b7280"
+POINTS = 150  # in a curve
+
+
+def returns_chart(task: Task) -> str:
+    unit = "Blocks of time" if task.continuing else "Episodes"
+    axes = _axes(
+        f"{unit}, from worst to best (%)", "Reward per step" if task.continuing else "Return"
+    )
+    axes.plot(np.linspace(0, 100, len(task.outcomes)), task.outcomes, color=COLOURS[0])
+    axes.axhline(task.mean_outcome or 0, color=GREY, linestyle="--", linewidth=1, label="mean")
+    axes.legend(frameon=False)
+    return _image(axes)
+
+
+def learning_chart(curves: Sequence[tuple[str, Any, Any]]) -> str:
+    """Each curve is a colour, steps and losses."""
+    axes = _axes("Updates", "Training loss")
+    for colour, *series in curves:
+        parts = np.array_split(np.column_stack(series), min(POINTS, len(series[0])))
+        marker = "o" if len(parts) < 3 else None
+        axes.plot(
+            *np.transpose([x.mean(0) for x in parts]), color=colour, linewidth=1.2, marker=marker
+        )
+    losses = np.concatenate([losses for *_, losses in curves])
+    if 0 < 20 * losses.min() < losses.max():
+        axes.set_yscale("log")
+    return _image(axes)
+
+
+def sweep_chart(sweep: dict[str, Any]) -> str:
+    unit = "reward per step" if sweep["per_step"] else "return"
+    axes, asked, got = (
+        _axes(f"Requested {unit}", f"Achieved {unit}"),
+        sweep["requested"],
+        sweep["achieved"],
+    )
+    if span := sweep["data_range"]:
+        axes.axvspan(*span, color=GREY, alpha=0.12, linewidth=0, label="in the data")
+        axes.plot(span, span, color=GREY, linestyle="--", linewidth=1, label="as requested")
+    if all(sweep["intervals"]):
+        axes.fill_between(
+            asked, *np.transpose(sweep["intervals"]), color=COLOURS[0], alpha=0.2, linewidth=0
+        )
+    axes.plot(asked, got, color=COLOURS[0], marker=".")
+    best = asked.index(sweep["recommended"])
+    axes.plot(asked[best], got[best], "o", color=COLOURS[1], label="recommended")
+    axes.legend(frameon=False, fontsize=9)
+    return _image(axes)
+
+
+def _axes(across: str, up: str) -> Axes:
+    axes = Figure((4.4, 2.9), layout="constrained").add_subplot(xlabel=across, ylabel=up)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.locator_params(nbins=5)
+    return axes
+
+
+def _image(axes: Axes) -> str:
+    figure, content = axes.get_figure(root=True), io.BytesIO()
+    assert figure is not None
+    figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()

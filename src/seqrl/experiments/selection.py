@@ -1,0 +1,205 @@
+"""`--method auto`: short trials, then the best of them again at full length, then its target."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from seqrl.errors import SeqrlError
+from seqrl.evaluation.environments import Environment, EnvSource
+from seqrl.evaluation.rollouts import Rollouts
+from seqrl.evaluation.sweeping import outcome
+from seqrl.experiments.estimation import Estimator, Unsupported
+from seqrl.experiments.imagining import imagine
+from seqrl.experiments.job import Job
+from seqrl.experiments.offline import Datasets, as_trained, train_offline
+from seqrl.methods.auto import Auto, Candidate
+from seqrl.methods.contract import Method
+from seqrl.methods.slimdt import SlimDT
+from seqrl.policy.policy import Policy
+from seqrl.policy.request import Request
+from seqrl.training.budget import Budget
+from seqrl.training.processes import check_alone
+from seqrl.training.progress import say
+from seqrl.training.run import stored_plan
+
+SECONDS = 300.0  # the default budget
+MODEL_SHARE, TRIAL_SHARE = 0.12, 0.45  # of the budget; the final model gets what is left
+LONGEST = 4  # times a method's usual updates; past that, a small log is only learned by heart
+EPISODES, FIRST_SEED = 12, 2**31  # in an environment, far from seeds that a user evaluates on
+CLEAR, WORTHWHILE = (
+    2.0,
+    0.02,
+)  # a gain must pass this many standard errors, and this share of the range
+TARGETS = (0.9, 1.1)  # places in the data's range, tried beside the default
+
+Play = Callable[[Policy, Request], np.ndarray]  # independent returns, paired between calls
+
+
+def learn(datasets: Datasets, method: Method, envs: Sequence[EnvSource], job: Job) -> Policy:
+    """Train as asked or, for `Auto`, after choosing how."""
+    if isinstance(method, Auto):
+        return Selection(datasets, method, envs, job).run()
+    return train_offline(datasets, method, envs, job)
+
+
+class Selection:
+    def __init__(self, datasets: Datasets, auto: Auto, envs: Sequence[EnvSource], job: Job) -> None:
+        check_alone("auto")
+        self.began, self.datasets, self.auto, self.envs = time.perf_counter(), datasets, auto, envs
+        self.job = (
+            job if job.steps or job.seconds or job.env_steps else job.replace(seconds=SECONDS)
+        )
+        (self.data,) = as_trained(datasets, auto, envs, job).values()
+        self.reasons: list[str] = []
+        self.judging = 0.0  # the seconds that judging one policy takes
+
+    def run(self) -> Policy:
+        job, asked = self.job, self.auto.model_dump(mode="json")
+        asked |= job.model_dump(include={*Budget.model_fields})
+        stored = stored_plan(job.out) if job.out and job.resume else None
+        if stored:
+            method, budget, selection = self._resumed(stored, asked)
+        else:
+            method, budget, trials = self._choose()
+            selection = {"asked": asked, "trials": trials, "reasons": list(self.reasons)}
+        final = job.replace(convert=False, **dict(budget))
+        policy = train_offline(self.datasets, method, self.envs, final, {"selection": selection})
+        policy = self._with_target(policy)
+        provenance = policy.config.provenance | {"selection": selection | {"reasons": self.reasons}}
+        policy = policy.with_config(policy.config.replace(provenance=provenance))
+        job.save(policy)
+        return policy
+
+    def _resumed(self, stored: dict[str, Any], asked: dict[str, Any]) -> tuple[Method, Budget, Any]:
+        if stored.get("selection", {}).get("asked") != asked:
+            raise SeqrlError(
+                f"{self.job.out} was started with other settings. Resume with the same ones, or "
+                "start a new run."
+            )
+        self.reasons = list(stored["selection"]["reasons"])
+        method, budget = (
+            {k: stored[k] for k in x.model_fields if k in stored} for x in (SlimDT, Budget)
+        )
+        return SlimDT(**method), Budget(**budget), stored["selection"]
+
+    def _choose(self) -> tuple[Method, Budget, list[dict[str, Any]]]:
+        candidates, job = self.auto.candidates(self.data), self.job
+        usual = candidates[0].method.fitted_to(self.data).chosen("updates")
+        chosen, trials, scores, used, pace = candidates[0], [], [], 0, 0.0
+        for candidate in candidates if len(candidates) > 1 and self.play else []:
+            budget = self._share(TRIAL_SHARE / len(candidates), usual, pace)
+            trial = job.replace(
+                out=None, resume=False, tensorboard=False, progress=False, **dict(budget)
+            )
+            policy = train_offline(self.datasets, candidate.method, self.envs, trial)
+            facts = policy.config.provenance
+            used, pace = used + facts["steps"], pace or facts["seconds"] / facts["steps"]
+            scores.append(self._score(policy, Request()))
+            mean = float(scores[-1].mean())
+            trials.append({"label": candidate.label, "steps": facts["steps"], "return": mean})
+            self._tell(f"Tried {candidate.label} ({candidate.why}): a return of {mean:.5g}.")
+        if scores:
+            chosen = candidates[self._clearly_best(scores)]
+        self._explain(chosen, candidates[0], bool(scores))
+        if job.seconds:
+            left = job.seconds - self._elapsed() - (1 + len(TARGETS)) * self.judging
+            # A critic about doubles the cost of an update.
+            return chosen.method, _within(left, LONGEST * usual, 2 * pace), trials
+        return chosen.method, Budget(steps=max(1, (job.steps or 1) - used)), trials
+
+    def _share(self, share: float, most: int, pace: float) -> Budget:
+        if self.job.seconds:
+            return _within(share * self.job.seconds - self.judging, 2 * most, 2 * pace)
+        return Budget(steps=max(1, round(share * (self.job.steps or 1))))
+
+    @cached_property
+    def play(self) -> Play | None:
+        """How policies are judged, if they can be."""
+        if self.envs:
+            environment = Environment.of(self.envs[0])
+            self._tell(f"Each trial plays {EPISODES} episodes of {environment.name}.")
+
+            def in_environment(policy: Policy, request: Request) -> np.ndarray:
+                rollouts = Rollouts.of(
+                    policy.task, policy.stepper_factory(), environment, request, None
+                )
+                played = rollouts.run(range(FIRST_SEED, FIRST_SEED + EPISODES))
+                return np.array([outcome(episode, policy.task) for episode in played])
+
+            return in_environment
+        budget = self._share(MODEL_SHARE, 0, 0.0)
+        try:
+            estimator = Estimator(
+                data=self.data, seed=self.job.seed, budget=budget, progress=self.job.progress
+            )
+            simulator = estimator.simulator(self.data)
+        except Unsupported as error:
+            self._tell(f"There is no environment, and trials cannot be judged without one. {error}")
+            return None
+        self._tell("There is no environment, so each trial plays in four models of the data.")
+        return lambda policy, request: imagine(simulator, policy, request, 0).expected.mean((0, 2))
+
+    def _score(self, policy: Policy, request: Request) -> np.ndarray:
+        assert self.play
+        began, returns = time.perf_counter(), self.play(policy.unconverted(), request)
+        self.judging, task = time.perf_counter() - began, policy.task
+        self.width = float(np.ptp(task.outcome_range(task.horizon)))
+        return returns
+
+    def _clearly_best(self, scores: list[np.ndarray]) -> int:
+        """The first, unless another beats it by more than noise can explain."""
+        gains = np.array(scores) - scores[0]
+        errors = gains.std(1, ddof=1) / gains.shape[1] ** 0.5
+        clear = gains.mean(1) > np.maximum(CLEAR * errors, WORTHWHILE * self.width)
+        return int(np.argmax(gains.mean(1) * clear))
+
+    def _explain(self, chosen: Candidate, default: Candidate, tried: bool) -> None:
+        why = "no trial could tell against the default"
+        if tried:
+            why = (
+                "no other did clearly better"
+                if chosen is default
+                else "it clearly beat the default"
+            )
+        self._tell(f"Chose {chosen.label}, since {why}.")
+
+    def _with_target(self, policy: Policy) -> Policy:
+        task = policy.task
+        if (
+            task.continuing
+            or task.target_return is not None
+            or policy.config.settings["critic"]
+            or not self.play
+        ):
+            return policy
+        low, high = task.outcome_range(task.horizon)
+        targets = [None, *(low + place * (high - low) for place in TARGETS)]
+        scores = [self._score(policy, Request(target_return=x)) for x in targets]
+        if (target := targets[self._clearly_best(scores)]) is None:
+            self._tell(
+                f"Kept the target at the data's best, {high:.5g}: none near it did clearly better."
+            )
+            return policy
+        self._tell(
+            f"Set the target to {target:.5g}, which clearly beat the data's best, {high:.5g}."
+        )
+        config, change = policy.config, {"target_return": target}
+        tasks = [task.replace(**change)]
+        return policy.with_config(config.replace(settings=config.settings | change, tasks=tasks))
+
+    def _tell(self, reason: str) -> None:
+        self.reasons.append(reason)
+        say(reason, self.job.progress)
+
+    def _elapsed(self) -> float:
+        return time.perf_counter() - self.began
+
+
+def _within(seconds: float, updates: int, pace: float) -> Budget:
+    """That many `updates` if, at `pace` seconds each, there is time for them."""
+    if 0 < updates * pace < seconds:
+        return Budget(steps=updates)
+    return Budget(seconds=max(seconds, 1e-3))

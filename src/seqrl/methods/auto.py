@@ -1,0 +1,69 @@
+"""SlimDT with its variant left open. `experiments/selection.py` tries the candidates."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from seqrl.data.dataset import Dataset
+from seqrl.errors import SeqrlError
+from seqrl.methods.injected import Injector, Placement
+from seqrl.methods.settings import BackboneName
+from seqrl.methods.slimdt import SlimDT
+
+ABRUPT = 0.5  # the share of the variance in rewards that changes from one step to the next
+OPEN = ("injector", "placement", "backbone", "critic")
+
+
+class Candidate(NamedTuple):
+    method: SlimDT
+    why: str
+
+    @property
+    def label(self) -> str:
+        x = self.method
+        return f"{x.injector} {x.placement} {x.backbone}{', critic' if x.critic else ''}"
+
+
+class Auto(SlimDT):
+    """Chooses the injector, placement, backbone, critic and target. What you set stays as set."""
+
+    name = "auto"
+
+    injector: Injector | None = None  # type: ignore[assignment]
+    """How the return enters the model."""
+    placement: Placement | None = None  # type: ignore[assignment]
+    """Where the injector sits, relative to the backbone."""
+    backbone: BackboneName | None = None  # type: ignore[assignment]
+    """What mixes the steps over time."""
+
+    @classmethod
+    def paper(cls, task: str | None = None) -> Self:
+        raise SeqrlError("auto has no paper preset. Leave the preset out, or use slimdt.")
+
+    def candidates(self, data: Dataset) -> list[Candidate]:
+        """The default, and then variants of it, those that the data speaks for first."""
+        self.check_rewards(data)
+        assert data.rewards is not None
+        rows = data.some_rows()
+        rows = rows[rows + 1 < data.ends[data.episodes_of(rows)]]
+        jumps = data.rewards[rows + 1].astype(float) - data.rewards[rows]
+        abrupt = len(rows) and np.square(jumps).mean() / 2 > ABRUPT * data.rewards.var()
+        ideas: list[tuple[dict[str, Any], str]] = [
+            ({}, "the default"),
+            ({"critic": True}, "a critic can join the good parts of different episodes"),
+            ({"injector": "concat", "placement": "before"}, "the return can shape every layer"),
+            ({"backbone": "attention"}, "eight steps of history may show what three do not"),
+        ]
+        across = {"injector": "q-kv", "placement": "before", "backbone": "attention"}
+        if abrupt:
+            ideas.insert(
+                2, (across, "the rewards jump, which the paper meets with cross-attention")
+            )
+        fixed = {name: x for name, x in self if x is not None or name not in OPEN}
+        if self.target_return is not None:
+            fixed.setdefault("critic", False)
+        found: dict[str, Candidate] = {}
+        for changes, why in ideas:
+            candidate = Candidate(SlimDT.merged({"critic": False}, changes, fixed), why)
+            found.setdefault(candidate.label, candidate)
+        return list(found.values())

@@ -1,0 +1,215 @@
+"""Gato (Reed et al., 2022): next-token prediction over everything that a step holds.
+
+    text bytes and image patches    observation's numbers    separator    action's numbers
+
+No weight belongs to one task. Earlier steps, or a prompt before them, tell the tasks apart.
+"""
+
+import copy
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.task import Task
+from seqrl.data.windows import WindowSampler
+from seqrl.errors import SeqrlError
+from seqrl.methods.contract import Model, Phase, Tensors
+from seqrl.nn.attention import HIDDEN
+from seqrl.nn.sampling import draw
+from seqrl.nn.tokens import BINS, SEPARATOR, VOCABULARY, Patches, Tokenizer
+from seqrl.shards import mean_of, uniform_like
+
+if TYPE_CHECKING:
+    from seqrl.methods.generalist import Generalist
+
+
+class Steps(NamedTuple):
+    """Each [B, K, ...], in raw units."""
+
+    mask: Tensor
+    observations: Tensor
+    actions: Tensor
+    media: list[Tensor]
+
+    def where(self, own: Tensor, other: "Steps") -> "Steps":
+        """These steps where `own` [B, K], and elsewhere the other's."""
+        pairs = zip((*self[:3], *self.media), (*other[:3], *other.media), strict=True)
+        parts = [torch.where(own.view(*own.shape, *[1] * (a.dim() - 2)), a, b) for a, b in pairs]
+        return Steps(parts[0], parts[1], parts[2], parts[3:])
+
+
+class Gato(Model):
+    exports = False
+
+    def __init__(self, settings: "Generalist", task: Task) -> None:
+        super().__init__()
+        seen, chosen, width = task.observation_space, task.action_space, settings.chosen("width")
+        self.settings, self.task, self.media = settings, task, list(seen.media.values())
+        if max(*seen.categories, *chosen.categories, 0) > BINS:
+            raise SeqrlError(f"Scalar tokens take at most {BINS} categories in an element.")
+        sizes = [x.size if x.kind == "text" else Patches.count(x.shape) for x in self.media]
+        self.length = sum(sizes) + seen.size + 1 + chosen.size
+        self.context = min(settings.context_tokens // self.length, task.longest_episode + 1)
+        if not self.context:
+            raise SeqrlError(f"One step takes {self.length} tokens. Raise context_tokens.")
+        self.tokenize = Tokenizer(seen.categories, seen.low)
+        self.tokenize_action = Tokenizer(chosen.categories, chosen.low, task.action_bounds())
+        self.embed = nn.Embedding(VOCABULARY, width)
+        self.places = nn.Embedding(2 * settings.context_tokens, width)  # in a step; then steps back
+        self.patches = Patches(width) if any(x.kind == "image" for x in self.media) else None
+        self.backbone, self.output = settings.build_backbone(), nn.Linear(width, VOCABULARY)
+
+        self.prompt = nn.Module()
+        shapes = [(), (seen.size,), (chosen.size,), *(leaf.shape for leaf in self.media)]
+        for i, shape in enumerate(shapes):
+            dtype = (torch.bool, torch.float32, torch.float32, torch.uint8)[min(i, 3)]
+            self.prompt.register_buffer(str(i), torch.zeros(1, self.context, *shape, dtype=dtype))
+
+    def shared_parts(self) -> list[tuple[str, str]]:
+        names = ("embed", "places", "patches", "backbone", "output")
+        return [(name, name) for name in names if getattr(self, name)]
+
+    def forward(self, steps: Steps) -> tuple[Tensor, Tensor, Tensor]:
+        """Embeddings [B, T, D], their mask [B, T], and the ids to predict, or −1 [B, T]."""
+        count, device = steps.mask.shape[1], steps.mask.device
+        embedded, ids, masks = [], [], []
+
+        def add(
+            tokens: Tensor, predicted: Tensor | None = None, real: Tensor | None = None
+        ) -> None:
+            everywhere = steps.mask[..., None].expand(tokens.shape[:3])
+            embedded.append(tokens.float())
+            masks.append(everywhere if real is None else everywhere & real)
+            ids.append(torch.where(masks[-1], -1 if predicted is None else predicted, -1))
+
+        for leaf, values in zip(self.media, steps.media, strict=True):
+            if self.patches and leaf.kind == "image":
+                add(self.patches(values.flatten(0, 1)).unflatten(0, values.shape[:2]))
+            else:
+                add(self.embed(values.long()), values.long(), values > 0)
+        add(self.embed(F.pad(self.tokenize(steps.observations), (0, 1), value=SEPARATOR)))
+        actions = self.tokenize_action(steps.actions)
+        add(self.embed(actions), actions)
+        back = self.settings.context_tokens + torch.arange(count - 1, -1, -1, device=device)
+        tokens = (
+            torch.cat(embedded, 2) + self.places.weight[: self.length] + self.places(back)[:, None]
+        )
+        return tokens.flatten(1, 2), torch.cat(masks, 2).flatten(1), torch.cat(ids, 2).flatten(1)
+
+    def prepare(self, data: Dataset) -> None:
+        self.sampler = WindowSampler(data, self.context, 1, self.output.weight.device)
+        best = 0
+        if data.returns is not None and not data.continuing:
+            kept = _expert_episodes(data.returns, self.settings.expert_share)
+            self.sampler.label(np.zeros((data.steps, 0), "f4"), np.repeat(1.0 * kept, data.lengths))
+            best = int(data.returns.argmax())
+        self._set_prompt(data.episode(best))
+
+    def prompted(self, episode: Dataset) -> Self:
+        model = copy.copy(self)
+        model._modules = self._modules | {"prompt": copy.deepcopy(self.prompt)}
+        model._set_prompt(episode)
+        return model
+
+    def sample(self) -> Steps:
+        """A prompt fills a window's first steps. Half of the prompts are an episode's end."""
+        sampler, count = self.sampler, self.settings.chosen("batch_size")
+        rows, others = sampler.draw_rows(count), sampler.draw_rows(count)
+        chance, kind, length = uniform_like(rows[:, None].expand(-1, 3), torch.float32).T
+        others = torch.where(kind < 0.5, sampler.ahead(others, sampler.rows), others)
+        own = _steps(sampler, rows)
+        places = torch.arange(self.context, device=rows.device)
+        late = (places >= (length * self.context).floor()[:, None]).to(sampler.device)
+        plain = (chance >= self.settings.prompt_share)[:, None].to(sampler.device)
+        return own.where(plain | (late & own.mask), _steps(sampler, others))
+
+    def loss(self, steps: Steps) -> tuple[Tensor, Tensors]:
+        tokens, mask, ids = self(steps)
+        hidden, _ = self.backbone(tokens, mask, None, slice(None))
+        wanted = ids[:, 1:] >= 0
+        logits = self.output(hidden[:, :-1][wanted]).float()
+        total = F.cross_entropy(logits, ids[:, 1:][wanted], reduction="sum")
+        return total / mean_of(wanted.sum()), {}
+
+    def phases(self) -> list[Phase]:
+        hidden = [x for x in self.backbone.parameters() if x.dim() == 2]
+        return [self.settings.phase(self.loss, self.parameters(), [*hidden])]
+
+    def inputs(self, batch: int) -> Tensors:
+        size = self.task.action_space.size
+        drawn = {name: torch.zeros(batch, size) for name in ("previous_action", "noise")}
+        return self.inputs_for(self.task, batch) | drawn
+
+    def initial_state(self, batch: int) -> Tensors:
+        kept = {
+            f"window_{i}": x.expand(batch, *x.shape[1:])
+            for i, x in enumerate(self.prompt.buffers())
+        }
+        return {"step": torch.zeros(batch, 1)} | {
+            name: torch.zeros_like(x) for name, x in kept.items()
+        }
+
+    def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
+        """An episode starts with the prompt in its window, and pushes it out step by step."""
+        begun = (state["step"] > 0).expand(-1, self.context)
+        window = _regrouped([x for name, x in state.items() if name != "step"])
+        actions = torch.cat([window.actions[:, :-1], inputs["previous_action"][:, None]], 1)
+        past = window._replace(actions=actions).where(
+            begun, _regrouped(list(self.prompt.buffers()))
+        )
+        media = (inputs[name] for name in self.task.observation_space.media)
+        now = (
+            torch.ones_like(begun[:, 0]),
+            inputs["observation"],
+            inputs["previous_action"],
+            *media,
+        )
+        pairs = zip((*past[:3], *past.media), now, strict=True)
+        parts = [torch.cat([old[:, 1:], new[:, None]], 1) for old, new in pairs]
+        action = self._sampled_action(_regrouped(parts), inputs)
+        return action, {"step": state["step"] + 1} | {f"window_{i}": x for i, x in enumerate(parts)}
+
+    def _sampled_action(self, steps: Steps, inputs: Tensors) -> Tensor:
+        """One token at a time, from among the ids that are valid for that element."""
+        categories, (tokens, mask, _) = self.task.action_space.categories, self(steps)
+        size, ids, offset = len(categories), [], 0
+        tokens, memory = tokens[:, :-size], self.backbone.empty_memory(len(mask))
+        for i, count in enumerate(categories):
+            hidden, memory = self.backbone(
+                tokens, None if i else mask[:, :-size], memory, slice(-1, None)
+            )
+            first, last = (0, count) if count else (BINS, SEPARATOR)
+            logits = self.output(hidden[:, 0])[:, first:last]
+            if count:
+                logits = torch.where(inputs["legal"][:, offset : offset + count], logits, HIDDEN)
+            ids.append(first + draw(logits.softmax(-1), inputs["noise"][:, i]))
+            places = self.places.weight[[self.length - size + i, self.settings.context_tokens]]
+            tokens, offset = (self.embed(ids[-1]) + places.sum(0))[:, None], offset + count
+        return self.tokenize_action.decode(torch.stack(ids, 1))
+
+    def _set_prompt(self, episode: Dataset) -> None:
+        sampler = WindowSampler(episode, self.context, 1, torch.device("cpu"))
+        steps = _steps(sampler, torch.tensor([episode.steps - 1]))
+        for buffer, values in zip(self.prompt.buffers(), (*steps[:3], *steps.media), strict=True):
+            buffer.copy_(values)
+
+
+def _steps(sampler: WindowSampler, last_rows: Tensor) -> Steps:
+    windows = sampler.gather(last_rows)
+    media = [frames[:, :, 0] for frames in windows.media]
+    return Steps(windows.mask, windows.observations, windows.actions, media)
+
+
+def _regrouped(parts: list[Tensor]) -> Steps:
+    return Steps(parts[0], parts[1], parts[2], parts[3:])
+
+
+def _expert_episodes(returns: np.ndarray, share: float) -> np.ndarray:
+    """The expert's return is the best mean over a run of episodes. Costs count from the worst."""
+    run = max(1, min(1000, len(returns) // 10))
+    expert, floor = np.convolve(returns, np.ones(run) / run, "valid").max(), min(0, returns.min())
+    return returns >= min(floor + share * (expert - floor), returns.max())

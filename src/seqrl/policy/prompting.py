@@ -1,0 +1,48 @@
+"""Finding which of a policy's tasks some episodes show."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seqrl.data.alignment import aligned
+from seqrl.data.dataset import Dataset, rows_of
+from seqrl.errors import SeqrlError
+from seqrl.policy.crowd import distance, in_hindsight, replay
+
+if TYPE_CHECKING:
+    from seqrl.policy.policy import Policy
+
+EPISODES, STEPS = 8, 100
+
+
+def prompted(policy: "Policy", prompt: Dataset) -> "Policy":
+    if not isinstance(prompt, Dataset):
+        raise SeqrlError(f"The prompt is {prompt!r:.60}. Give an episode: data.episode(0).")
+    if not (chosen := policy if policy.has_task else closest_task(policy, prompt)):
+        raise SeqrlError(
+            f"The prompt ({prompt.observation_space} -> {prompt.action_space}) fits none of this "
+            f"policy's tasks: {', '.join(policy.tasks)}. For a new task, use finetune."
+        )
+    model = chosen.model.prompted(aligned(prompt, chosen.task))
+    return chosen.unconverted(model) if model else chosen
+
+
+def closest_task(policy: "Policy", data: Dataset) -> "Policy | None":
+    """Of the tasks whose spaces fit, the one that acts most like `data`."""
+    fitting = []
+    for candidate in map(policy.for_task, policy.tasks):
+        with suppress(SeqrlError):
+            fitting.append((candidate, aligned(data, candidate.task)))
+    if len(fitting) > 1:
+        return min(fitting, key=lambda pair: _error(*pair))[0]
+    return fitting[0][0] if fitting else None
+
+
+def _error(policy: "Policy", data: Dataset) -> float:
+    starts, ends = data.starts[:EPISODES], data.ends[:EPISODES]
+    lengths, make_stepper = np.minimum(ends - starts, STEPS), policy.unconverted().stepper_factory()
+    commands = in_hindsight(policy, make_stepper(1).inputs, data, starts, ends)
+    actions = replay(make_stepper, data, starts, lengths, commands)
+    logged = data.packed_actions(rows_of(starts, lengths))
+    return distance(data.action_space, np.where(logged.std(0), logged.std(0), 1), actions, logged)
