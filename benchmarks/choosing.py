@@ -82,7 +82,8 @@ def auto():
     with one_worker_a_core() as pool:
         chosen = list(pool.map(one, LEFT_OUT))
     data = {name: {"path": str(path), "env": env} for name, (path, env) in sources.items()}
-    plan = {"data": data, "methods": CANDIDATES, "seeds": FIRST_SEED, "episodes": 48}
+    methods = {name: {"method": "slimdt", **own} for name, own in CANDIDATES.items()}
+    plan = {"data": data, "methods": methods, "seeds": [FIRST_SEED], "episodes": 48}
     means = seqrl.grid(plan, CACHE / "auto-candidates", progress=True).groups[""].mean
     table = np.array(
         [

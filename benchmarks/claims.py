@@ -70,7 +70,7 @@ def judged(difference):
 
 def scores(args):
     sources = {x: cloned() if x in CLONED else data_and_env(x) for x in LOCOMOTION + HUMAN + CLONED}
-    shared = {"preset": "paper", "target_return": "none", **SHORT}
+    shared = {"method": "slimdt", "preset": "paper", "target_return": "none", **SHORT}
     plan = {
         "data": {name: {"path": str(path), "env": env} for name, (path, env) in sources.items()},
         "methods": {name: shared | own | {"on": on} for name, (own, on) in VARIANTS.items()},

@@ -90,7 +90,7 @@ def finetune(
         env: A Gymnasium id, or a function that returns a new environment.
         data: Logged episodes. With `env`, their best start the buffer, which is otherwise empty.
             Without it, a generalist or multi-game-dt takes several datasets, and new spaces.
-        task: With `env`, which of several tasks it is, if more than one fits.
+        task: Which of several tasks to go on from, if more than one fits.
         settings: Fields of the policy's method to change, such as {"critic": False}.
         options: As for `train`: one budget of steps, seconds or, with `env`, env_steps (by default
             100,000); seed, out, resume, overwrite, device, progress and tensorboard.
@@ -103,7 +103,7 @@ def finetune(
         return finetune_online(environment.task_of(policy, task), environment, logged, changes, job)
     if data is None:
         raise SeqrlError("Give an environment to explore (--env), or data to learn from (--data).")
-    method = reopened(policy.method).replace(**changes)
+    method, policy = reopened(policy).replace(**changes), policy.for_task(task)
     origin = {"parent": parentage(policy)}
     return train_offline(_opened(data, method), method, (), job, origin, policy)
 

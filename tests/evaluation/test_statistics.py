@@ -35,7 +35,10 @@ def test_they_agree_with_scipy():
     assert s.probability_of_beating([ours], [theirs]).value == pytest.approx(wins / 81)
 
 
-def test_the_interval_of_the_interquartile_mean_covers_the_truth():
-    draws = np.random.default_rng(0).normal([[-1], [0], [1]], 1, (100, 3, 12))
-    covered = [low <= 0 <= high for _, low, high in map(s.interquartile_mean, draws)]
-    assert 0.88 <= np.mean(covered) < 1
+@pytest.mark.parametrize(("datasets", "seeds"), [(1, 3), (3, 3), (3, 12)])
+def test_intervals_cover_the_truth_even_with_few_seeds(datasets, seeds):
+    draws = np.random.default_rng(0).normal(size=(150, 2, datasets, seeds))
+    middles = [s.interquartile_mean(ours) for ours, _ in draws]
+    odds = [s.probability_of_beating(*both) for both in draws]
+    assert 0.9 <= np.mean([x.low <= 0 <= x.high for x in middles]) < 1
+    assert np.mean([x.low <= 0.5 <= x.high for x in odds]) >= 0.9

@@ -34,10 +34,15 @@ def test_a_task_that_never_ends_is_swept_per_step(no_onnx):
     assert result.per_step and 1 < result.achieved[0] < result.achieved[1] - 1 < 8
 
 
-def test_it_recommends_the_lowest_target_that_is_as_good_as_the_best():
+def test_targets_within_noise_of_the_best_are_good_enough():
     returns = np.array([[1, 2, 1, 2], [9, 11, 8, 12], [11, 9, 12, 8.4], [5, 5, 5, 5]])
-    assert good_enough(returns) == 1
-    assert good_enough(returns + np.array([[0], [0], [5], [0]])) == 2
+    assert good_enough(returns).tolist() == [False, True, True, False]
+    assert good_enough(returns + np.array([[0], [0], [5], [0]])).tolist() == [
+        False,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_refusals(tank_run, no_onnx):

@@ -100,7 +100,9 @@ def test_only_what_no_action_moves_is_replayed():
 
 @pytest.mark.parametrize("continuing", [False, True])
 def test_held_out_pieces_are_recognised(continuing):
-    data = tank_data(200).replace(continuing=continuing)
+    data = tank_data(200)
+    if continuing:
+        data = data.replace(continuing=True, ends=data.ends[-1:], terminated=np.array([False]))
     kept, (starts, ends) = without_held_out(data, 0.2), pieces(data)
     seen, unseen = provenance_of(data, sketch(kept))
     truly = np.isin(data.observations[starts, 1], kept.observations[:, 1])
@@ -128,3 +130,33 @@ def test_a_table_is_matched_by_name_and_label():
     assert later.packed_observations(np.arange(3)).tolist() == [[1, 2], [2, 2], [3, 1]]
     with pytest.raises(seqrl.SeqrlError, match="holds 'z'"):
         aligned(table(["a", "z", "b"], names), task)
+
+
+def test_a_log_that_hides_what_the_operator_saw_is_refused(no_onnx):
+    """Acting costs, but the operator acts more when an unlogged cause also raises the reward."""
+    rng = np.random.default_rng(0)
+    cause = rng.normal(size=60).repeat(25)
+    actions = cause + 0.3 * rng.normal(size=1500)
+    data = seqrl.Dataset.from_arrays(
+        observations=rng.normal(size=(1500, 1)),
+        actions=actions,
+        rewards=100 + 2 * cause - 0.7 * actions,
+        truncations=np.arange(1500) % 25 == 24,
+    )
+    found = seqrl.estimate(seqrl.train(data, seqrl.SlimDT(**TINY), steps=100), data)
+    assert found.estimated_return is None and "not logged" in found.reason
+
+
+def test_trained_on_data_is_known_when_cut_rounded_or_inherited(tank_run, no_onnx):
+    data, policy = tank_data(), seqrl.load_policy(tank_run[0])
+    tuned = seqrl.finetune(policy, data=tank_data(10, seed=5), steps=1)
+    expected, _ = provenance_of(data, policy.task.sketch)
+    cut = data.stretches(data.starts, np.minimum(data.ends, data.starts + 20))
+    rounded = data.replace(observations=data.observations.round(5), actions=data.actions.round(5))
+    assert expected.sum() == 64
+    for log, known in ((cut, policy), (rounded, policy), (data, tuned)):
+        assert (provenance_of(log, known.task.sketch)[0] == expected).mean() > 0.95
+    shorter = seqrl.estimate(policy, data.stretches(data.starts[:3], data.ends[:3]), horizon=5)
+    assert shorter.logged_return == pytest.approx(
+        np.mean([data.episode(i).rewards[:5].sum() for i in range(3)])
+    )

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,7 @@ import pytest
 from toy_tasks import save_d4rl
 
 import seqrl
+from seqrl.experiments.grids.cell import run_cell, stored_outcome
 from seqrl.experiments.grids.plan import Grid, read_toml
 from seqrl.experiments.grids.summary import Score, on_one_scale
 
@@ -24,6 +26,7 @@ episodes = 3
 pendulum = { path = "logs/pendulum.hdf5", env = "Pendulum-v1" }
 
 [methods.small]
+method = "SlimDT"
 width = [8, 16]
 batch-size = 16
 """
@@ -134,6 +137,17 @@ def test_a_failed_cell_does_not_stop_the_others(plan, cli, tmp_path):
     )
 
 
+def test_a_failed_cell_runs_again_with_corrected_settings(plan, tmp_path):
+    data = seqrl.load_dataset(plan.parent / "logs/pendulum.hdf5")
+    for rate in (1e30, 1e-3):
+        methods = {"bc": {"width": 8, "learning_rate": rate}}
+        source = {"x": {"path": "x", "env": "Pendulum-v1"}}
+        (cell,) = Grid.of({"data": source, "methods": methods, "seeds": [0], "steps": 60}).cells()
+        with pytest.raises(seqrl.SeqrlError, match="diverged") if rate > 1 else nullcontext():
+            run_cell(cell, data, tmp_path, "cpu", "")
+    assert stored_outcome(tmp_path).mean_return < 0
+
+
 def test_a_ray_cluster_gives_the_same_runs_though_a_worker_is_killed(plan, finished, tmp_path):
     alone = ["unshare", "--user", "--map-root-user", "--net"]
     if not shutil.which("unshare") or subprocess.run([*alone, "true"]).returncode:
@@ -158,9 +172,12 @@ def test_a_ray_cluster_gives_the_same_runs_though_a_worker_is_killed(plan, finis
     ("change", "message"),
     [
         ({"sedes": 3}, "no field 'sedes'"),
-        ({"methods": {"a": {"widht": 3}}}, "In a: SlimDT has no field 'widht'"),
+        ({"methods": {"dt": {"widht": 3}}}, "In dt: DT has no field 'widht'"),
         ({"methods": {"a": {"on": "hopper"}}}, "no data 'hopper'"),
-        ({"methods": {"a b": {}, "A_b": {}}}, "runs twice"),
+        ({"methods": {"bc": {}, "BC": {}}}, "runs twice"),
+        ({"methods": {"bc-small": {}}}, "no method 'bc-small'"),
+        ({"seeds": 5}, "List them"),
+        ({"data": {"path": "a.csv", "env": "x"}}, "needs a name"),
         ({"methods": {"a": {"width": []}}}, "must make 1 to"),
         ({"data": {"x": {"env": "Pendulum-v1"}}}, "lacks the field 'path'"),
         ({"steps": 1, "seconds": 1}, "one budget"),
@@ -173,7 +190,7 @@ def test_a_bad_plan_is_refused_before_anything_is_written(change, message, tmp_p
 
 
 def test_names_cannot_leave_the_folder():
-    (cell,) = Grid.of({"data": {"../..": "a.csv"}, "methods": {"/etc": {}}, "seeds": 0}).cells()
+    (cell,) = Grid.of({"data": {"../..": "a.csv"}, "methods": {"/etc": "bc"}, "seeds": [0]}).cells()
     assert len(cell.place.parts) == 3 and not {"..", "/"} & {*cell.place.parts}
 
 

@@ -8,6 +8,7 @@ from toy_tasks import TINY, Tank, tank_data
 
 import seqrl
 from seqrl.cli import main
+from seqrl.experiments.reports.subjects import subjects_in
 
 HOSTILE = "<img src=x onerror=alert(1)>$a^{$ & co" + "w" * 60
 
@@ -66,9 +67,14 @@ def test_in_a_browser_at_desktop_and_phone_widths(page):
 
 
 def test_it_claims_only_what_was_measured_of_these_weights(tank_run, tmp_path, cli, no_onnx):
-    run, out = shutil.copytree(tank_run[0], tmp_path / "run"), tmp_path / "page.html"
+    run = shutil.copytree(tank_run[0], tmp_path / "run", ignore=shutil.ignore_patterns("results*"))
+    out = tmp_path / "page.html"
     cli.json("eval", run, "--env", "Tank-v0", "--target-return", 30)
     assert "worse" in cli.json("report", run, "--out", out)["headline"]
+    assert "when asked for 30" in out.read_text()
+    cli.json("eval", run, "--env", "Tank-v0")
+    cli.json("eval", run, "--env", "Tank-v0", "--target-return", 30)
+    assert "better" in seqrl.report(run, out, overwrite=True)
     assert "already exists" in cli.refusal("report", run, "--out", out)
     seqrl.train(tank_data(), seqrl.SlimDT(**TINY), steps=100, out=run, overwrite=True)
     assert "not yet judged" in seqrl.report(run, out, overwrite=True)
@@ -77,3 +83,13 @@ def test_it_claims_only_what_was_measured_of_these_weights(tank_run, tmp_path, c
         "better" in seqrl.report(run, out, env=Tank, overwrite=True)
         and "Ask for" in out.read_text()
     )
+
+
+def test_only_seeds_are_pooled(tmp_path, no_onnx):
+    data = tank_data(10)
+    runs = {"a": (data, 2, 0), "b": (data, 2, 1), "c": (data, 3, 0)}
+    runs["d"] = (data.replace(rewards=-data.rewards), 2, 0)
+    for name, (log, steps, seed) in runs.items():
+        seqrl.train(log, seqrl.BC(**TINY), steps=steps, seed=seed, out=tmp_path / name)
+    labels = [x.label for x in subjects_in(tmp_path / name for name in runs)]
+    assert labels == ["a and 1 more", "a and 1 more", "c", "d"]

@@ -7,6 +7,8 @@ from run_onnx import OnnxController
 from toy_tasks import FollowTheSign, Tank, record, save_d4rl, sign_data, tank_data
 
 import seqrl
+from seqrl.data.naming import names_of
+from seqrl.data.spaces import Space
 from seqrl.data.text import as_strings
 from seqrl.nn.tokens import Tokenizer, mu_law
 
@@ -74,7 +76,7 @@ def test_a_prompt_picks_the_task(run, no_onnx):
     policy = seqrl.load_policy(run)
     contrary = sign_data(good_share=0).replace(rewards=None)
     for name, data in (("sign", sign_data()), ("contrary", contrary), ("tank", tank_data())):
-        assert policy.for_prompt(data.episode(0)).task.name == name
+        assert policy.choose(None, data.episode(0)).task.name == name
     assert policy.actor(prompt=contrary.episode(0)).act([1050, 7, 0])[0] < 20
 
 
@@ -99,7 +101,7 @@ def test_a_task_with_text_exports(run, tmp_path):
     env = Obey()
     for seed in range(8):
         seen, _ = env.reset(seed=seed)
-        text = np.frombuffer(seen["order"].encode().ljust(32, b"\0"), np.uint8)
+        text = np.frombuffer(seen["order"].encode().ljust(30, b"\0"), np.uint8)
         action, _ = OnnxController(tmp_path / "obey.onnx").act(
             [], text_1=text, image_0=seen["picture"]
         )
@@ -154,37 +156,65 @@ def test_gatos_tokens():
     torch.testing.assert_close(actions.decode(actions(values)), values, atol=0.01, rtol=0)
 
 
+def bare(observations):
+    """The μ-law ends at 256, and noise would fill many bins."""
+    return (observations - 1000) * [1, 0, 0]
+
+
 def test_gato_learns_and_its_prompt_tells_like_tasks_apart():
-    datasets = {"sign": sign_data("discrete"), "obey": obey_data()}
-    datasets["contrary"] = sign_data("discrete", good_share=0).replace(rewards=None)
-    for name in ("sign", "contrary"):  # a μ-law bin at 1000 is 20 wide, and the noise is no use
-        datasets[name] = datasets[name].replace(
-            observations=datasets[name].observations * [1, 1, 0]
-        )
-    small = {
-        "width": 32,
-        "layers": 2,
-        "heads": 2,
-        "context_tokens": 36,
-        "batch_size": 16,
-        "dropout": 0,
-    }
-    method = seqrl.Generalist.paper().replace(
-        **small, muon=True, learning_rate=0.015, prompt_share=0.5
-    )
-    policy = seqrl.train(datasets, method, steps=450)
+    sign = sign_data("discrete")
+    sign = sign.replace(observations=bare(sign.observations))
+    idle = sign.replace(actions=np.full(sign.steps, 6), rewards=None)
+    small = {"width": 32, "layers": 2, "heads": 2, "context_tokens": 36, "batch_size": 16}
+    method = seqrl.Generalist.paper().replace(**small, dropout=0, muon=True, learning_rate=0.015)
+    policy = seqrl.train({"sign": sign, "idle": idle, "obey": obey_data()}, method, steps=450)
 
     def env():
-        return gymnasium.wrappers.TransformObservation(
-            FollowTheSign("discrete"), lambda x: x * [1, 1, 0], None
-        )
+        plain = FollowTheSign("discrete")
+        return gymnasium.wrappers.TransformObservation(plain, bare, None)
 
     assert seqrl.evaluate(policy, env, task="sign").mean_return > 10
-    assert (
-        seqrl.evaluate(policy, env, task="sign", prompt=datasets["contrary"].episode(0)).mean_return
-        < 2
-    )
+    assert seqrl.evaluate(policy, env, task="sign", prompt=idle.episode(0)).mean_return < 2
     assert seqrl.evaluate(policy, Obey, episodes=30).mean_return > 0.85
+
+
+def test_data_of_another_task_never_inherits_a_head(run, no_onnx):
+    parent, tank = seqrl.load_policy(run), tank_data(10)
+    arrays = {"rewards": tank.rewards, "truncations": np.isin(np.arange(tank.steps), tank.ends - 1)}
+    for observations, actions in [
+        (tank.observations, 1 * (tank.actions > 5)),
+        (tank.observations, tank.actions + 40),
+        (tank.observations + 5000, tank.actions),
+    ]:
+        data = seqrl.Dataset.from_arrays(observations=observations, actions=actions, **arrays)
+        new = seqrl.finetune(parent, data=data, steps=1)
+        assert new.config.provenance["started_from"] == [None]
+        assert actions.min() <= new.actor().act(observations[0]) <= actions.max()
+        with pytest.raises(seqrl.SeqrlError, match=r"discrete in the data|not of the policy's"):
+            seqrl.finetune(seqrl.train(tank, seqrl.BC(width=8), steps=1), data=data, steps=1)
+
+
+def test_fine_tuning_keeps_scales_and_what_the_user_set(no_onnx):
+    plain = tank_data(10).replace(action_space=Space.infer(np.zeros((1, 1)), "action"))
+    parent = seqrl.train(plain, seqrl.SlimDT(width=8, weight_decay=0.5), steps=30)
+    more = plain.replace(actions=1.15 * plain.actions)
+    new = seqrl.finetune(parent, data=more, steps=1, settings={"learning_rate": 1e-9})
+    assert new.actor().act([3, 0]) == pytest.approx(parent.actor().act([3, 0]), abs=1e-4)
+    assert new.method.weight_decay == 0.5
+    with pytest.raises(seqrl.SeqrlError, match="keep its shape"):
+        seqrl.finetune(parent, data=more, steps=1, settings={"width": 16})
+    with pytest.raises(seqrl.SeqrlError, match="cannot go on"):
+        seqrl.finetune(seqrl.train(plain, "diffuser", steps=1), data=more)
+
+
+def test_task_names_never_collide():
+    assert names_of(["x/a.csv", "y/A.csv", "a-1.csv", "logs/*.csv", "D4RL/door/human-v2"]) == [
+        "a-1-1",
+        "A-2",
+        "a-1-3",
+        "logs",
+        "D4RL/door/human-v2",
+    ]
 
 
 def test_text_survives_collecting_and_saving(tmp_path):
@@ -199,6 +229,6 @@ def test_text_survives_collecting_and_saving(tmp_path):
 
 def test_bad_text_is_refused(run, no_onnx):
     actor, picture = seqrl.load_policy(run).actor(task="obey"), np.zeros((8, 8), np.uint8)
-    for order, message in (("x" * 33, "room for 32"), (5, "Pass a string")):
+    for order, message in (("x" * 33, "room for 30"), (5, "Pass a string")):
         with pytest.raises(seqrl.SeqrlError, match=message):
             actor.act({"picture": picture, "order": order})

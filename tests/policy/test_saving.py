@@ -130,5 +130,8 @@ def test_a_policy_goes_to_the_hub_and_comes_back(hub, sign_run, cli):
     expected = seqrl.load_policy(sign_run).actor().act(OBSERVATION)
     np.testing.assert_array_equal(policy.actor().act(OBSERVATION), expected)
 
+    hub.repo_info.return_value.private = False
+    assert "is public" in cli.refusal("export", sign_run, "hf://someone/sign", "--overwrite")
+
     hub.snapshot_download.side_effect = OSError("404")
     assert "Cannot use hf://someone/gone" in cli.refusal("eval", "hf://someone/gone", "--env", "x")

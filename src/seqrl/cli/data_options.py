@@ -3,6 +3,8 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
+from seqrl.errors import SeqrlError
+
 if TYPE_CHECKING:
     from seqrl.data.dataset import Dataset
 
@@ -67,6 +69,8 @@ def read_each(args: Namespace) -> list["Dataset"]:
     from seqrl.data.loading import load_dataset
     from seqrl.data.tables import is_table
 
+    if table_options(args).keys() - {"continuing"} and not any(map(is_table, args.data)):
+        raise SeqrlError("None of the datasets is a table. Leave out the table options.")
     return [
         read_data(args, [x]) if is_table(x) else load_dataset(x, continuing="continuing" in args)
         for x in args.data

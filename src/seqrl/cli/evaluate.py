@@ -92,6 +92,8 @@ def _described(result: "Estimate") -> str:
     notes = [
         "Distances are in standard deviations of the actions, or the share of choices that differ."
     ]
+    if result.interval:
+        notes.append("The estimate assumes that all that the operators acted on is in the log.")
     if [x.data for x in result.action_errors] == ["trained on"]:
         notes.append(
             "It trained on all of this data, which flatters its error. Give newer logs, or train "

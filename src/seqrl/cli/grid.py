@@ -7,6 +7,7 @@ from seqrl.cli.data_options import add_data_arguments, table_options
 from seqrl.cli.options import Outcome
 from seqrl.cli.setting_options import add_setting_arguments, settings
 from seqrl.errors import SeqrlError
+from seqrl.methods import method_loader
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
@@ -56,7 +57,7 @@ def run(args: Namespace) -> Outcome:
 
 
 def _plan(args: Namespace) -> dict[str, Any]:
-    from seqrl.experiments.offline import names_of
+    from seqrl.data.naming import names_of
 
     if not args.data:
         raise SeqrlError("Give a grid file, or datasets with --data.")
@@ -69,9 +70,16 @@ def _plan(args: Namespace) -> dict[str, Any]:
         for name, text in settings(args).items()
     }
     methods = [name for word in args.method or ["slimdt"] for name in word.split(",")]
+    fields = {name: method_loader(name)().model_fields for name in methods}
+
+    def own(method: str) -> dict[str, Any]:
+        """A field that no method has stays, to be refused."""
+        known = {field for x in fields.values() for field in x}
+        return {k: x for k, x in tried.items() if k in fields[method] or k not in known}
+
     return {
         "data": {
             name: {"path": path, "env": env, **table_options(args)} for name, path, env in rows
         },
-        "methods": {name: {"method": name, "preset": args.preset, **tried} for name in methods},
+        "methods": {name: {"preset": args.preset, **own(name)} for name in methods},
     }

@@ -80,6 +80,10 @@ def job_outcome(policy: "Policy", args: Namespace) -> Outcome:
                 if not x.startswith("Tried")
             )
             or None,
+            "Started from": ", ".join(
+                x or "the shared weights" for x in facts.get("started_from", ())
+            )
+            or None,
             "Played": played,
             "Saved": out,
             "Next": f"seqrl eval {out} {judging}",

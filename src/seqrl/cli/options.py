@@ -53,11 +53,10 @@ def targets(args: Namespace) -> dict[str, Any]:
     if args.demonstration:
         data = read_data(args, args.demonstration)
         return wishes | {"demonstration": data if index is None else data.episode(index)}
-    reads = getattr(args, "data", None) or getattr(args, "prompt", None)
-    for name in ["demonstration_episode"] * (index is not None) + [*table_options(args)] * (
-        not reads
-    ):
-        raise SeqrlError(f"--{name.replace('_', '-')} needs --demonstration DATA.")
+    if index is not None:
+        raise SeqrlError("--demonstration-episode needs --demonstration DATA.")
+    if (given := [*table_options(args)]) and not any(vars(args).get(x) for x in ("data", "prompt")):
+        raise SeqrlError(f"--{given[0].replace('_', '-')} needs --demonstration DATA.")
     return wishes
 
 

@@ -77,6 +77,8 @@ def _recoded(ours: Leaf, theirs: Leaf, array: np.ndarray, role: str) -> np.ndarr
         if unknown := [x for x in labels if x not in ours.labels]:
             raise SeqrlError(f"{name} holds {unknown[0]!r}. The policy knows only {ours.labels}.")
         return np.array([ours.labels.index(x) for x in labels])[places].reshape(array.shape)
+    if role == "action" and theirs.categorical and not ours.categorical:
+        raise SeqrlError(f"{name} is discrete in the data, but the policy's is continuous.")
     if any(isinstance(label, str) for label in theirs.labels):
         raise SeqrlError(f"{name} holds text, but the policy was trained on numbers there.")
     array = np.array(theirs.labels)[array] if theirs.labels else array

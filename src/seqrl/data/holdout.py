@@ -1,6 +1,7 @@
 """Holding episodes out of training, and telling later which ones a policy has seen."""
 
 import base64
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from seqrl.errors import SeqrlError
 
 BLOCKS = 50  # that a continuing log is cut into
 SHORTEST_BLOCK, LONGEST_BLOCK = 20, 2000
-SKETCH_SIZE = 2048
+SKETCH_SIZE, RUN = 2048, 12
 
 
 def pieces(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -36,20 +37,20 @@ def without_held_out(data: Dataset, share: float) -> Dataset:
     return data.stretches(starts[kept & ~joined], ends[kept & ~np.append(joined[1:], False)])
 
 
-def sketch(data: Dataset) -> str:
-    """The smallest hashes of the episodes, or of a continuing log's rows: a fair sample of them
-    that any other file can be checked against, and from which no value can be read."""
+def sketch(data: Dataset, earlier: Iterable[str] = ()) -> str:
+    """The smallest hashes of the data and of `earlier` sketches: a fair sample, which any other
+    file can be checked against."""
     marks, _ = _marks(data)
-    if len(marks) > SKETCH_SIZE:
-        marks = np.partition(marks, SKETCH_SIZE - 1)[:SKETCH_SIZE]
-    return base64.b64encode(np.sort(marks).astype("<u8").tobytes()).decode()
+    marks = np.unique(np.concatenate([marks, *map(_opened, earlier)]))[:SKETCH_SIZE]
+    return base64.b64encode(marks.astype("<u8").tobytes()).decode()
 
 
 def provenance_of(data: Dataset, stored: str) -> tuple[np.ndarray, np.ndarray]:
     """Which of `pieces(data)` were trained on, and which were not. Of some, neither is known."""
-    known = np.frombuffer(base64.b64decode(stored), "<u8")
-    (marks, rows), (starts, _) = _marks(data), pieces(data)
+    known, (marks, rows), (starts, ends) = _opened(stored), _marks(data), pieces(data)
     checked = marks <= known[-1] if len(known) == SKETCH_SIZE else np.full(len(marks), bool(stored))
+    if data.continuing:  # a run into the next block speaks for neither
+        checked &= rows + RUN <= np.repeat(ends, ends - starts)
     owners = np.searchsorted(starts, rows[checked], side="right") - 1
     found = np.isin(marks[checked], known)
     hits, probes = (np.bincount(x, minlength=len(starts)) for x in (owners[found], owners))
@@ -57,16 +58,31 @@ def provenance_of(data: Dataset, stored: str) -> tuple[np.ndarray, np.ndarray]:
     return seen, (probes > 0) & ~seen
 
 
+def _opened(stored: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(stored), "<u8")
+
+
 def _marks(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Hashes, and the row at which each begins."""
-    hashes, rng = np.zeros(data.steps, np.uint64), np.random.PCG64(0)
+    """Hashes of the `RUN` rows from each episode's start, or from any row of a continuing log; and
+    those first rows. Values are rounded, so that a log that was exported again is still known."""
+    rng, rows = np.random.PCG64(0), data.starts
+    if data.continuing:
+        hashes = _row_hashes(data, slice(None))
+        padded = np.append(hashes, np.zeros(RUN - 1, np.uint64))
+        runs, rows = np.lib.stride_tricks.sliding_window_view(padded, RUN), np.arange(data.steps)
+    else:
+        places = np.minimum(rows[:, None] + np.arange(RUN), data.ends[:, None] - 1)
+        runs = _row_hashes(data, places.ravel()).reshape(-1, RUN)
+    return np.einsum("ij,j->i", runs, rng.random_raw(RUN) | np.uint64(1)), rows
+
+
+def _row_hashes(data: Dataset, rows: slice | np.ndarray) -> np.ndarray:
+    rng, hashes = np.random.PCG64(1), np.zeros(len(data.action_arrays[0][rows]), np.uint64)
     for array in (*data.observation_arrays, *data.action_arrays):
         factors = rng.random_raw(array[0].size) | np.uint64(1)
-        for first, chunk in chunks(array):
-            bits = np.ascontiguousarray(chunk, np.float32).view(np.uint32)
-            hashes[first : first + len(chunk)] += np.einsum("ij,j->i", bits, factors)
-    hashes ^= hashes >> np.uint64(29)
-    hashes *= np.uint64(0xBF58476D1CE4E5B9)
-    if data.continuing:
-        return hashes, np.arange(data.steps)
-    return np.add.reduceat(hashes, data.starts), data.starts
+        for first, chunk in chunks(array[rows]):
+            bits = (chunk.astype(np.float32) + np.float32(0)).view(np.uint32)  # −0 becomes 0
+            hashes[first : first + len(chunk)] += np.einsum(
+                "ij,j->i", (bits + 2**18) >> 19, factors
+            )
+    return hashes ^ (hashes >> np.uint64(29))

@@ -7,6 +7,8 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
+import filelock
+
 from seqrl.errors import SeqrlError, missing_extra
 
 MINARI_PREFIX = "minari:"
@@ -63,12 +65,21 @@ def fetch(name: str) -> Path | None:
         return None
     root = os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets"
     folder = Path(root, dataset_id)
-    if folder.is_dir():
+    unfinished = folder.with_name(f".{folder.name}.unfinished")  # Minari downloads in place
+    if folder.is_dir() and not unfinished.exists():
         return folder
     namespace = dataset_id.partition("/")[0]
     if dataset_id == name and (namespace not in MINARI_NAMESPACES or Path(namespace).exists()):
         return None
-    _download_minari(dataset_id, folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(unfinished.with_suffix(".lock")):
+        if unfinished.exists() or not folder.is_dir():
+            unfinished.touch()
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                _download_minari(dataset_id, folder)
+            finally:  # so the mark outlives only a process that is killed
+                unfinished.unlink()
     return folder
 
 

@@ -20,7 +20,7 @@ class KnownTask(NamedTuple):
         return self.env_pattern.startswith("Adroit")
 
 
-# Gymnasium's mazes are absent on purpose: their physics and goals are not D4RL's.
+# Gymnasium's mazes and kitchen are absent on purpose: their physics and goals are not D4RL's.
 KNOWN_TASKS = {
     task.name: task
     for task in (
@@ -28,7 +28,6 @@ KNOWN_TASKS = {
         KnownTask("walker2d", r"Walker2d-v\d", 1.629008, 4592.3, 1000, 5000),
         KnownTask("halfcheetah", r"HalfCheetah-v\d", -280.178953, 12135.0, 1000, 12000),
         KnownTask("ant", r"Ant-v\d", -325.6, 3879.7, 1000),
-        KnownTask("kitchen", r"FrankaKitchen-v\d", 0, 4, 280),
         KnownTask("pen", r"AdroitHandPen-v\d", 96.262799, 3076.833102, 100, 10000),
         KnownTask("door", r"AdroitHandDoor-v\d", -56.512833, 2880.569309, 200, 6000),
         KnownTask("hammer", r"AdroitHandHammer-v\d", -274.856578, 12794.134825, 200, 30000),

@@ -6,13 +6,13 @@ travel beside it as uint8.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from seqrl.data.text import as_bytes
+from seqrl.data.text import LONGEST_TEXT, as_bytes
 from seqrl.errors import SeqrlError
 from seqrl.records import Record
 
@@ -68,6 +68,12 @@ class Leaf(Record):
     def text(cls, length: int = 0, path: tuple[Key, ...] = ()) -> Self:
         """UTF-8, padded with zeros to `length` bytes. A length of 0 is left to the data."""
         return cls(kind="text", shape=(length,), dtype="uint8", path=path)
+
+    @classmethod
+    def declared_text(cls, length: int, charset: Iterable[str], path: tuple[Key, ...]) -> Self:
+        """With room for `length` characters, as far as the limit allows."""
+        widest = max((len(x.encode()) for x in charset), default=1)
+        return cls.text(min(int(length) * widest, LONGEST_TEXT), path)
 
     @property
     def is_media(self) -> bool:
@@ -129,6 +135,8 @@ class Leaf(Record):
         return self.typed(values).reshape(self.shape)[()]
 
     def typed(self, values: np.ndarray) -> np.ndarray:
+        if self.dtype == "float64":  # a bound such as 0.1 is a little larger in float32
+            return values.astype(self.dtype).clip(self.low, self.high)
         whole = not self.dtype.startswith("float")
         return (values.round() if whole else values).astype(self.dtype)
 
@@ -282,6 +290,10 @@ class Space(Record):
             match part:
                 case spaces.Dict() | spaces.Tuple():
                     keys = part.keys() if isinstance(part, spaces.Dict) else range(len(part))
+                    if isinstance(part, spaces.Dict) and not all(isinstance(x, str) for x in keys):
+                        raise SeqrlError(
+                            f"The keys of {part} must be strings. Wrap the environment."
+                        )
                     for key in keys:
                         yield from leaves(part.spaces[key], (*path, key))  # type: ignore[index]
                     return
@@ -293,8 +305,11 @@ class Space(Record):
                     kind, low, high = "multi_discrete", part.start, part.start + part.nvec - 1
                 case spaces.MultiBinary():
                     kind, low, high = "multi_binary", 0, 1
+                case spaces.Text():
+                    yield Leaf.declared_text(part.max_length, part.character_set, path)
+                    return
                 case _ if part.dtype is not None and part.dtype.kind == "U":
-                    yield Leaf.text(path=path)  # Text, or one like it, such as MiniGrid's missions
+                    yield Leaf.text(path=path)  # such as MiniGrid's missions
                     return
                 case _:
                     raise SeqrlError(

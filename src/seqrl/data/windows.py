@@ -59,6 +59,9 @@ class WindowSampler:
     def label(self, labels: np.ndarray, weights: np.ndarray | None) -> None:
         """`labels` [N, C] travel with the rows; `weights` [N] say how often each is drawn."""
         self.labels = self.tensor(labels)
+        self.weigh(weights)
+
+    def weigh(self, weights: np.ndarray | None) -> None:
         self.cumulative = None if weights is None else self.tensor(running_total(weights)[1:])
         # A walk through an episode counts by its length already, so it takes the mean weight.
         starts, ends = self.starts.cpu().numpy(), self.ends.cpu().numpy()

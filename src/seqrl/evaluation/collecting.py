@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.spaces import Space, Tree
@@ -92,7 +93,7 @@ class RandomStepper:
 
     def step(self) -> np.ndarray:
         noise, preferences = np.hsplit(self.inputs["noise"], [self.chosen.size])
-        uniform = (1 + np.vectorize(math.erf)(noise / math.sqrt(2))) / 2
+        uniform = ndtr(noise)
         actions, offset = np.empty_like(noise), 0
         elements = zip(self.chosen.categories, self.chosen.low, self.chosen.high, strict=True)
         for i, (count, low, high) in enumerate(elements):

@@ -1,6 +1,7 @@
 """Making environments, and matching their spaces to a policy's."""
 
 import importlib.util
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -14,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from seqrl.data.columns import DESIRED
 from seqrl.data.dataset import Dataset
-from seqrl.data.spaces import Space
+from seqrl.data.spaces import Leaf, Space
 from seqrl.errors import SeqrlError, missing_extra
 from seqrl.policy.policy import Policy
 
@@ -62,6 +63,8 @@ class Environment:
                 "returns a new Gymnasium environment, such as lambda: MyEnv()."
             )
         with closing(env):
+            if Space.from_gymnasium(env.action_space).media:
+                raise SeqrlError("Actions cannot be images or text. Wrap the environment.")
             return cls(
                 make=make,
                 name=env.spec.id if env.spec else type(env.unwrapped).__name__,
@@ -77,9 +80,7 @@ class Environment:
 
     def task_of(self, policy: Policy, name: str | None, prompt: Dataset | None = None) -> Policy:
         """`policy` with a task chosen: by name or prompt, or else the only one that fits here."""
-        policy = (
-            policy.for_task(name) if prompt is None else policy.for_task(name).for_prompt(prompt)
-        )
+        policy = policy.choose(name, prompt)
         if policy.has_task:
             return policy
         fitting = []
@@ -87,7 +88,12 @@ class Environment:
             with suppress(SeqrlError):
                 self.spaces_for(task.observation_space, task.action_space)
                 fitting.append(task)
-        names = [x.name for x in fitting if x.env_id == self.name] or [x.name for x in fitting]
+        alike = [
+            x
+            for x in fitting
+            if any(x.action_space.categories) == any(self.action_space.categories)
+        ]
+        names = [x.name for x in [x for x in fitting if x.env_id == self.name] or alike or fitting]
         if len(names) == 1:
             return policy.for_task(names[0])
         raise SeqrlError(
@@ -146,6 +152,7 @@ class Environment:
         else:  # a table's columns, or one flat vector, stand for the leaves in order
             fits = not any(leaf.labels for leaf in ours.leaves)
             fits &= ours.named or len(ours.leaves) == 1
+            theirs = _in_order_of(ours, theirs) if ours.named else theirs
         fits &= ours.size == theirs.size and list(ours.media) == list(theirs.media)
         if not (fits and _categories_fit(ours, theirs, role)):
             raise SeqrlError(
@@ -172,8 +179,31 @@ def make_env(env_id: str, spec: EnvSpec | None = None) -> gymnasium.Env:
         if "mujoco" in str(error).lower():
             raise missing_extra(env_id, "mujoco") from None
         raise SeqrlError(f"Cannot make {env_id}: {error}") from None
+    except AssertionError:
+        if not env_id.startswith(ROBOTICS):
+            raise
+        raise SeqrlError(
+            f"gymnasium-robotics cannot make {env_id} with this MuJoCo. Upgrade it, or install "
+            "an older MuJoCo."
+        ) from None
     except (gymnasium.error.Error, ImportError) as error:
         raise SeqrlError(f"Cannot make {env_id}: {error} Give a registered Gymnasium id.") from None
+
+
+def _in_order_of(table: Space, theirs: Space) -> Space:
+    """Gymnasium sorts a Dict's keys. Where a table's columns name them, its order counts."""
+    columns = [re.sub(r"[\W_]+", "_", f"_{name.casefold()}_") for name in table.names("")]
+
+    def first_column(leaf: Leaf) -> int | None:
+        key = re.sub(r"[\W_]+", "_", f"_{'_'.join(map(str, leaf.path)).casefold()}_")
+        named = [i for i, column in enumerate(columns) if key in column]
+        exact = [i for i in named if re.fullmatch(rf"(_obs\w*?|_action)?{key}(\d+_)?", columns[i])]
+        return min(exact or named, default=None)
+
+    places = [first_column(leaf) for leaf in theirs.leaves]
+    if None in places or len(set(places)) < len(places):
+        return theirs
+    return Space(leaves=tuple(x for _, x in sorted(zip(places, theirs.leaves, strict=True))))
 
 
 def _time_limit(env: gymnasium.Env) -> int | None:

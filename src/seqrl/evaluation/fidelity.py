@@ -21,7 +21,7 @@ class ActionError(Record):
     episodes: int
     """Or blocks of time, in a log that never ends."""
     policy: float
-    """When it is asked for what each episode went on to achieve."""
+    """When asked for what each episode went on to achieve or, with no rewards, for its best."""
     usual_action: float
     previous_action: float
     linear_fit: float

@@ -34,6 +34,8 @@ class Evaluation(Record):
     """The step cap."""
     target_return: float | None
     target_reward: float | None
+    default_request: bool
+    """Whether the policy was left to choose its own target."""
     references: dict[str, float] | None
     """The random and expert returns behind the score, and the steps that it counts."""
     seed: int
@@ -88,6 +90,7 @@ def evaluate(
         horizon=rollouts.horizon,
         target_return=commands.get("target_return") if commands.get("targeted", 1) else None,
         target_reward=request.target_reward,
+        default_request=request.is_default,
         references=rules.references if rules else None,
         seed=plan.seed,
         data=policy.config.provenance.get("data"),

@@ -4,13 +4,13 @@ Scores come as strata: for each dataset, one array with a score for each run. Th
 runs within each dataset, and never the datasets.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
-DRAWS = 2000
+TAIL, DRAWS = 0.975, 2000  # intervals are 95%
 
 Strata = Sequence[Any]
 
@@ -35,32 +35,46 @@ def standard_error(values: Any) -> float | None:
     return float(stats.sem(values)) if len(values) > 1 else None
 
 
-def mean_interval(values: Any, level: float = 0.95) -> Interval:
+def mean_interval(values: Any) -> Interval:
     """Student's."""
     mean, error = float(np.mean(values)), standard_error(values)
     if error is None:
         return Interval(mean)
-    margin = float(error * stats.t.ppf((1 + level) / 2, len(values) - 1))
+    margin = float(error * stats.t.ppf(TAIL, len(values) - 1))
     return Interval(mean, mean - margin, mean + margin)
 
 
-def interquartile_mean(strata: Strata, level: float = 0.95) -> Interval:
+def interquartile_mean(strata: Strata) -> Interval:
     """The mean of the middle half of all runs."""
-    return _bootstrap(lambda *x: stats.trim_mean(np.hstack(x), 0.25, axis=1), strata, level)
+    arrays, rng = [np.asarray(x, float) for x in strata], np.random.default_rng(0)
+    value, fewest = float(stats.trim_mean(np.hstack(arrays), 0.25)), min(map(len, arrays))
+    if fewest < 2:
+        return Interval(value)
+    draws = np.hstack([rng.choice(x, (DRAWS, len(x))) for x in arrays])
+    bounds = np.quantile(stats.trim_mean(draws, 0.25, axis=1), [1 - TAIL, TAIL])
+    # A bootstrap of few runs is too narrow, by about the factor that Student found for a mean.
+    freedom = sum(len(x) - 1 for x in arrays)
+    widening = stats.t.ppf(TAIL, freedom) / stats.norm.ppf(TAIL) * (fewest / (fewest - 1)) ** 0.5
+    return Interval(value, *(value + widening * (bounds - value)).tolist())
 
 
-def probability_of_beating(ours: Strata, theirs: Strata, level: float = 0.95) -> Interval:
-    """That one run of ours scores above one of theirs on a random dataset. A tie counts half."""
+def probability_of_beating(ours: Strata, theirs: Strata) -> Interval:
+    """That one run of ours scores above one of theirs on a random dataset. A tie counts half.
 
-    def chance(*both: np.ndarray) -> np.ndarray:
-        pairs = zip(both[: len(ours)], both[len(ours) :], strict=True)
-        signs = [np.sign(a[:, :, None] - b[:, None]).mean((1, 2)) for a, b in pairs]
-        return (np.mean(signs, 0) + 1) / 2
+    The interval is Wilson's, with Mann and Whitney's variance. A bootstrap's would have no width
+    whenever a few runs happen not to overlap.
+    """
+    pairs = [(np.asarray(a), np.asarray(b)) for a, b in zip(ours, theirs, strict=True)]
+    value = float(np.mean([np.sign(a[:, None] - b).mean() for a, b in pairs]) + 1) / 2
+    variances = [(len(a) + len(b) + 1) / (12 * len(a) * len(b)) for a, b in pairs]
+    pull = 4 * stats.norm.ppf(TAIL) ** 2 * np.mean(variances) / len(pairs)
+    centre, margin = value + pull / 2, (pull * value * (1 - value) + pull**2 / 4) ** 0.5
+    return Interval(
+        value, *(float(np.clip((centre + x) / (1 + pull), 0, 1)) for x in (-margin, margin))
+    )
 
-    return _bootstrap(chance, [*ours, *theirs], level)
 
-
-def mean_difference(ours: Strata, theirs: Strata, level: float = 0.95) -> Interval:
+def mean_difference(ours: Strata, theirs: Strata) -> Interval:
     """Of the means over datasets. The interval is Welch's: few runs make a bootstrap's narrow."""
     value = float(np.mean([np.mean(x) for x in ours]) - np.mean([np.mean(x) for x in theirs]))
     parts = [(np.asarray(x), len(side)) for side in (ours, theirs) for x in side]
@@ -70,15 +84,5 @@ def mean_difference(ours: Strata, theirs: Strata, level: float = 0.95) -> Interv
     if not variances.any():
         return Interval(value, value, value)
     freedom = variances.sum() ** 2 / (variances**2 / [len(x) - 1 for x, _ in parts]).sum()
-    margin = float(stats.t.ppf((1 + level) / 2, freedom) * variances.sum() ** 0.5)
+    margin = float(stats.t.ppf(TAIL, freedom) * variances.sum() ** 0.5)
     return Interval(value, value - margin, value + margin)
-
-
-def _bootstrap(statistic: Callable[..., np.ndarray], strata: Strata, level: float) -> Interval:
-    """`statistic` maps an array [draws, runs] for each stratum to [draws]."""
-    arrays, rng = [np.asarray(x, float) for x in strata], np.random.default_rng(0)
-    value = float(statistic(*(x[None] for x in arrays))[0])
-    if min(map(len, arrays)) < 2:
-        return Interval(value)
-    draws = statistic(*(rng.choice(x, (DRAWS, len(x))) for x in arrays))
-    return Interval(value, *np.quantile(draws, [(1 - level) / 2, (1 + level) / 2]).tolist())

@@ -31,7 +31,7 @@ class Sweep(Record):
     data_range: tuple[float, float] | None
     """The worst and the best in the data. None for an imported policy."""
     recommended: float
-    """The most modest target that does as well as the best, within the noise."""
+    """Of the targets that do as well as the best, within noise, the nearest to the data's best."""
     rank_correlation: float | None
     """Spearman's, within the data's range. None if the return does not change there."""
     per_step: bool
@@ -88,7 +88,10 @@ def sweep(
         achieved=[x.value for x in intervals],
         intervals=[x.bounds for x in intervals],
         data_range=span,
-        recommended=requested[good_enough(returns)],
+        recommended=min(
+            np.compress(good_enough(returns), requested),
+            key=lambda x: abs(x - span[1]) if span else x,
+        ),
         rank_correlation=_rank_correlation(np.array(requested), returns.mean(1), span),
         per_step=policy.task.continuing,
         env=environment.name,
@@ -111,15 +114,15 @@ def targets_across(span: tuple[float, float]) -> list[float]:
     return [float(high - (1 - place) * width) for place in PLACES]
 
 
-def good_enough(returns: np.ndarray) -> int:
-    """The first row of `returns` [targets, seeds] within one standard error of the best.
+def good_enough(returns: np.ndarray) -> np.ndarray:
+    """Which rows of `returns` [targets, seeds] are within one standard error of the best.
 
-    The best of many noisy means is partly luck, and a higher target leads further from the data.
+    The best of many noisy means is partly luck.
     """
     shortfalls = returns[returns.mean(1).argmax()] - returns
     noise = standard_error(returns[returns.mean(1).argmax()]) or 0
     margins = [min(noise, standard_error(row) or 0) for row in shortfalls]
-    return int(np.argmax(shortfalls.mean(1) <= margins))
+    return shortfalls.mean(1) <= margins
 
 
 def _rank_correlation(

@@ -45,7 +45,10 @@ class Estimate(Fidelity):
     """The mean in the data."""
     logged_range: tuple[float, float] | None
     per_step: bool
+    horizon: int
     target: float | None
+    default_request: bool
+    """Whether the policy was left to choose its own target."""
     data: str
     task: str
     seed: int
@@ -87,15 +90,21 @@ class Estimator(Record):
                 f"The logged observations and actions explain only {max(explained, 0):.0%} of the "
                 "differences between returns. Log whatever else the rewards depend on."
             )
+        if self.simulators[key].confounded:
+            raise Unsupported(
+                "The same action has one effect within episodes and another between them, so "
+                "whoever acted knew something that is not logged. Add it to the observations."
+            )
         return self.simulators[key]
 
     def estimate(self, policy: Policy, request: Request) -> Estimate:
         task, data = policy.task, aligned(self.data, policy.task)
         accepted, found = policy.stepper_factory()(1).inputs, fidelity(policy, data, request)
-        commands, outcomes = (
+        commands, horizon = (
             request.commands(task, accepted),
-            logged_outcomes(data.replace(horizon=task.horizon)),
+            task.deadline(request.horizon or task.horizon),
         )
+        outcomes = logged_outcomes(data.replace(horizon=horizon))
         value = interval = reason = None
         try:
             if "goal" in accepted and "goal" not in commands and "targeted" not in accepted:
@@ -112,6 +121,8 @@ class Estimator(Record):
             logged_return=outcomes.mean() if len(outcomes) else None,
             logged_range=(outcomes.min(), outcomes.max()) if len(outcomes) else None,
             per_step=task.continuing,
+            horizon=horizon,
+            default_request=request.is_default,
             target=commands.get(task.target_name) if aimed else None,
             data=data.source,
             task=task.name,
@@ -130,7 +141,7 @@ class Estimator(Record):
             )
         played, width = imagine(self.simulator(data), policy, request, self.seed), np.ptp(outcomes)
         value, (low, high) = float(played.expected.mean()), played.bounds(width)
-        errors = found.action_errors[-1]
+        errors, steady = found.action_errors[-1], self.simulator(data).usual_spread
         if errors.policy > max(ALIKE, ASTRAY * errors.linear_fit):
             # Shown actions unlike any logged, a model tends to carry on as the log did.
             worst = min(value, float(outcomes.min()))
@@ -143,7 +154,7 @@ class Estimator(Record):
                 f"The policy spends {lost:.0%} of its time beyond what the data shows. Train it "
                 "for longer, ask for a target within the data's range, or log more."
             )
-        if high - low > max(widest, ALIKE * abs(outcomes.mean())):
+        if high - low > max(widest, ALIKE * steady):
             raise Unsupported(
                 f"{cause}: its return could be anywhere from {low:.4g} to {high:.4g}. "
                 "Train for longer, or log more."
@@ -176,7 +187,9 @@ def estimate(
         data = Estimator(data=as_dataset(data), seed=seed, progress=progress)
     if not isinstance(data.data, Dataset):
         raise SeqrlError("An Estimator takes a dataset, such as load_dataset(path).")
-    policy = policy if policy.has_task else policy.for_task(policy.for_prompt(data.data).task.name)
+    policy = (
+        policy if policy.has_task else policy.for_task(policy.choose(None, data.data).task.name)
+    )
     return data.estimate(policy, policy.request(**wishes))
 
 

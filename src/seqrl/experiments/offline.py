@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.holdout import sketch, without_held_out
+from seqrl.data.naming import names_of
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
@@ -43,6 +43,9 @@ def train_offline(
     datasets = transfer.datasets if transfer else datasets
     asked, (method, tasks) = method, _fitted(method, datasets)
     tasks = transfer.adopted(tasks, asked) if transfer else tasks
+    earlier = [task.sketch for task in parent.config.tasks] if parent else []
+    pairs = zip(tasks, datasets.values(), strict=True)
+    tasks = [task.replace(sketch=sketch(data, earlier)) for task, data in pairs]
     job = job if job.steps or job.seconds else job.replace(steps=method.updates)
 
     processes.join()
@@ -59,20 +62,18 @@ def train_offline(
         fingerprint = job.out and "+".join(data.fingerprint for data in datasets.values())
         with job.running(trainer, method, origin | {"data": fingerprint}) as report:
             trainer.run(job, report)
-            facts = {"data": described(*datasets.values()), "env": tasks[0].env_id}
+            facts: dict[str, Any] = {
+                "data": described(*datasets.values()),
+                "env": tasks[0].env_id if len(tasks) == 1 else None,
+                "left_open": [field for field, x in asked if x is None],
+            }
+            if transfer:
+                facts["started_from"] = [kin and kin.task.name for kin in transfer.kin]
             return job.finish(trainer, method, tasks, origin | facts)
 
 
 def named(datasets: Sequence[Dataset]) -> Datasets:
     return dict(zip(names_of([data.source for data in datasets]), datasets, strict=True))
-
-
-def names_of(sources: Sequence[str]) -> list[str]:
-    """Each is named after its file or id and, where those are alike, numbered."""
-    paths = map(PurePath, sources)
-    names = [x.stem if x.suffix or x.is_absolute() else x.as_posix() for x in paths]
-    alike = [name.casefold() for name in names]
-    return [x if alike.count(x.casefold()) == 1 else f"{x}-{i + 1}" for i, x in enumerate(names)]
 
 
 def as_trained(datasets: Datasets, method: Method, envs: Sequence[EnvSource], job: Job) -> Datasets:
@@ -82,6 +83,8 @@ def as_trained(datasets: Datasets, method: Method, envs: Sequence[EnvSource], jo
             f"{method.name} learns one task, and there are {len(datasets)} datasets. For several, "
             "use the method generalist or multi-game-dt."
         )
+    if len({name.casefold() for name in datasets}) < len(datasets):
+        raise SeqrlError(f"Tasks must differ in more than letter case: {', '.join(datasets)}.")
     if envs and len(envs) != len(datasets):
         raise SeqrlError(
             f"There are {len(envs)} environments for {len(datasets)} datasets. Give one for each, "
@@ -107,7 +110,6 @@ def _fitted(method: Method, datasets: Datasets) -> tuple[Method, list[Task]]:
         own.task_of(data).replace(
             name=name,
             env_id=data.env_id,
-            sketch=sketch(data),
             settings={field: x for field, x in own if x != getattr(common, field)},
         )
         for own, (name, data) in zip(each, datasets.items(), strict=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset
+from seqrl.data.holdout import sketch
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.collecting import RANDOM_STEP_CAP, collect
@@ -15,7 +16,7 @@ from seqrl.evaluation.environments import Environment
 from seqrl.experiments.job import Job, described, parentage
 from seqrl.experiments.rounds import SEEDS, Rounds
 from seqrl.methods.contract import Method
-from seqrl.methods.gato import Gato
+from seqrl.methods.improving import ImprovingModel
 from seqrl.methods.settings import ENTROPY_FLOOR, ReturnConditioned
 from seqrl.policy.policy import Policy
 from seqrl.training.run import stored_plan
@@ -56,9 +57,12 @@ def finetune_online(
     job: Job,
 ) -> Policy:
     began = time.perf_counter()
-    if isinstance(policy.model, Gato):
-        raise SeqrlError("Scalar tokens cannot learn online. Fine-tune on data, without --env.")
     method = _exploring(policy.method.replace(**policy.task.settings))
+    if not (isinstance(policy.model, ImprovingModel) and policy.task.has_rewards):
+        raise SeqrlError(
+            "This task was learned without a return, so it cannot learn online. Fine-tune it on "
+            "data, without --env."
+        )
     if method.anneal:  # our recipe, and not a paper's
         method = method.replace(learning_rate=min(method.learning_rate, FINE_RATE), critic=True)
     # A fixed target would hold the policy at what it could do before.
@@ -68,6 +72,7 @@ def finetune_online(
     if data is not None:
         method.check_rewards(data, "Leave the data out.")
         data = aligned(data, task)
+        task = task.replace(sketch=sketch(data, [task.sketch]))
     parent = parentage(policy)
     origin = {"data": described(data) if data else parent.get("data"), "parent": parent}
     return Rounds(method, task, environment, _with_budget(job), began).run(data, 0, policy, origin)
@@ -77,7 +82,7 @@ def _exploring(method: Method) -> ReturnConditioned:
     if not isinstance(method, ReturnConditioned):
         raise SeqrlError(
             f"{method.name} cannot learn online. That takes a return-conditioned method: slimdt, "
-            "dt, udrl, multi-game-dt or online-dt."
+            "dt, udrl, multi-game-dt, online-dt or generalist."
         )
     floor = method.entropy_floor
     return method.replace(entropy_floor=ENTROPY_FLOOR if floor is None else floor)

@@ -15,6 +15,7 @@ from seqrl.evaluation.environments import Environment
 from seqrl.evaluation.rollouts import Rollouts, step_cap
 from seqrl.experiments.buffer import Buffer
 from seqrl.experiments.job import Job, Report
+from seqrl.experiments.transfer import inherit
 from seqrl.methods.contract import Model
 from seqrl.methods.improving import ImprovingModel
 from seqrl.methods.settings import ReturnConditioned
@@ -28,7 +29,6 @@ from seqrl.training.processes import check_alone
 STEPS_AN_UPDATE, FEWEST_UPDATES = 20, 50
 FIRST_ROUNDS = 4  # played before any update, or a policy would forget all but a few episodes
 SEEDS = 2**31, 2**62  # far from any that a user evaluates on
-ADDED_PARTS = ("critic.", "floor.", "head.spread.")
 
 
 class Rounds:
@@ -60,7 +60,7 @@ class Rounds:
             assert isinstance(player, ImprovingModel)
             player.exploring, self.player = True, player.eval()
             if parent:
-                _load_into(model, parent.model)
+                inherit(model, parent.model)
             if logged:
                 self.buffer = Buffer.of_data(logged).trimmed(method.buffer_episodes, "best")
             else:
@@ -151,15 +151,3 @@ class Rounds:
             mean_outcome=now.mean_outcome,
             observations=observations,
         )
-
-
-def _load_into(model: Model, parent: Model) -> None:
-    """Parts for exploring and for the critic may come or go. Nothing else may change."""
-    own, theirs = model.state_dict(), parent.state_dict()
-    shapes = [
-        {name: x.shape for name, x in tensors.items() if not name.startswith(ADDED_PARTS)}
-        for tensors in (own, theirs)
-    ]
-    if shapes[0] != shapes[1]:
-        raise SeqrlError("Those settings change the network, and fine-tuning must keep its shape.")
-    model.load_state_dict({name: theirs.get(name, x) for name, x in own.items()})

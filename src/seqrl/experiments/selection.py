@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.evaluation.rollouts import Rollouts
 from seqrl.evaluation.sweeping import outcome
@@ -23,16 +22,14 @@ from seqrl.policy.request import Request
 from seqrl.training.budget import Budget
 from seqrl.training.processes import check_alone
 from seqrl.training.progress import say
-from seqrl.training.run import stored_plan
+from seqrl.training.run import OtherRun, stored_plan
 
 SECONDS = 300.0  # the default budget
-MODEL_SHARE, TRIAL_SHARE = 0.12, 0.45  # of the budget; the final model gets what is left
+MODEL_SHARE, TRIAL_SHARE, FINAL_SHARE = 0.12, 0.4, 0.35  # of the budget; the last at the least
 LONGEST = 4  # times a method's usual updates; past that, a small log is only learned by heart
 EPISODES, FIRST_SEED = 12, 2**31  # in an environment, far from seeds that a user evaluates on
-CLEAR, WORTHWHILE = (
-    2.0,
-    0.02,
-)  # a gain must pass this many standard errors, and this share of the range
+CLEAR = 2.0  # standard errors that a gain must pass
+WORTHWHILE = 0.02  # and the share of the data's range
 TARGETS = (0.9, 1.1)  # places in the data's range, tried beside the default
 
 Play = Callable[[Policy, Request], np.ndarray]  # independent returns, paired between calls
@@ -54,6 +51,7 @@ class Selection:
         )
         (self.data,) = as_trained(datasets, auto, envs, job).values()
         self.reasons: list[str] = []
+        self.hurried = False  # whether the time for choosing a target has gone
         self.judging = 0.0  # the seconds that judging one policy takes
 
     def run(self) -> Policy:
@@ -75,7 +73,7 @@ class Selection:
 
     def _resumed(self, stored: dict[str, Any], asked: dict[str, Any]) -> tuple[Method, Budget, Any]:
         if stored.get("selection", {}).get("asked") != asked:
-            raise SeqrlError(
+            raise OtherRun(
                 f"{self.job.out} was started with other settings. Resume with the same ones, or "
                 "start a new run."
             )
@@ -89,8 +87,16 @@ class Selection:
         candidates, job = self.auto.candidates(self.data), self.job
         usual = candidates[0].method.fitted_to(self.data).chosen("updates")
         chosen, trials, scores, used, pace = candidates[0], [], [], 0, 0.0
+        tried: list[Candidate] = []
         for candidate in candidates if len(candidates) > 1 and self.play else []:
             budget = self._share(TRIAL_SHARE / len(candidates), usual, pace)
+            if (
+                job.seconds
+                and self._elapsed() + self.judging + TRIAL_SHARE / len(candidates) * job.seconds
+                > (1 - FINAL_SHARE) * job.seconds
+            ):
+                self._tell(f"There was no time to try {candidate.label}.")
+                continue
             trial = job.replace(
                 out=None, resume=False, tensorboard=False, progress=False, **dict(budget)
             )
@@ -98,21 +104,24 @@ class Selection:
             facts = policy.config.provenance
             used, pace = used + facts["steps"], pace or facts["seconds"] / facts["steps"]
             scores.append(self._score(policy, Request()))
+            tried.append(candidate)
             mean = float(scores[-1].mean())
             trials.append({"label": candidate.label, "steps": facts["steps"], "return": mean})
             self._tell(f"Tried {candidate.label} ({candidate.why}): a return of {mean:.5g}.")
         if scores:
-            chosen = candidates[self._clearly_best(scores)]
-        self._explain(chosen, candidates[0], bool(scores))
+            chosen = tried[self._clearly_best(scores)]
+        self._explain(chosen, candidates[0], len(scores) > 1)
         if job.seconds:
-            left = job.seconds - self._elapsed() - (1 + len(TARGETS)) * self.judging
+            left, for_target = job.seconds - self._elapsed(), (1 + len(TARGETS)) * self.judging
+            self.hurried = left - for_target < FINAL_SHARE * job.seconds
+            left = max(left - for_target * (not self.hurried), FINAL_SHARE * job.seconds)
             # A critic about doubles the cost of an update.
             return chosen.method, _within(left, LONGEST * usual, 2 * pace), trials
         return chosen.method, Budget(steps=max(1, (job.steps or 1) - used)), trials
 
     def _share(self, share: float, most: int, pace: float) -> Budget:
         if self.job.seconds:
-            return _within(share * self.job.seconds - self.judging, 2 * most, 2 * pace)
+            return _within(share * self.job.seconds, 2 * most, 2 * pace)
         return Budget(steps=max(1, round(share * (self.job.steps or 1))))
 
     @cached_property
@@ -172,6 +181,7 @@ class Selection:
             task.continuing
             or task.target_return is not None
             or policy.config.settings["critic"]
+            or self.hurried
             or not self.play
         ):
             return policy

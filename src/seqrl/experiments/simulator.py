@@ -15,8 +15,9 @@ from seqrl.data.holdout import pieces
 from seqrl.data.task import Statistics, logged_outcomes
 from seqrl.data.windows import WindowSampler
 from seqrl.methods.contract import Phase, Tensors, Trainable
-from seqrl.nn.baseline import SETTLING, Baseline
+from seqrl.nn.baseline import SETTLING, Baseline, unexplained
 from seqrl.nn.encoders import VectorEncoder, constant
+from seqrl.nn.heads import surprise_of
 from seqrl.nn.mlp import Ensemble
 from seqrl.nn.optimizers import annealed, optimizers
 from seqrl.nn.sampling import gumbel
@@ -25,6 +26,8 @@ MEMBERS, WIDTH, LAYERS = 4, 96, 4
 FOLDS, CHECKED_ROWS = 8, 50_000
 TRANSITIONS, ENDINGS = 384, 16  # for each member, in an update
 LEARNING_RATE, WEIGHT_DECAY = 2e-2, 0.05
+HARMLESS = 0.1  # disagreement, in deviations of a step's change
+CONFOUNDED = 0.4  # the share of the errors' variance
 NOTICEABLE = 0.005  # the share of a change that actions must explain; small effects add up
 
 
@@ -115,7 +118,7 @@ class Simulator(Trainable):
         known[..., -1] = True
         errors = means - (self._outcomes(fair) - self.centre) / self.spread.clamp(min=1e-30)
         # Squared error in units of each element's own noise would ignore whatever is hard to fit.
-        surprise = errors.detach().square() / 2 * (-2 * log_stds).exp() + log_stds
+        surprise = surprise_of(errors.detach().square(), log_stds)
         weights = (-log_stds.detach()).exp().clamp(max=10)
         loss = loss + (known * (weights * errors.square() + 0.02 * surprise)).mean()
         if counts := self.encode.counts:
@@ -136,26 +139,50 @@ class Simulator(Trainable):
         rates = logged_outcomes(data) if data.continuing else data.returns / data.lengths
         self.worst_rate = min(float(rates.min()), 0.0 if data.terminated.any() else np.inf)
         """What a step earns in the poorest episode, or after a termination."""
-        self.usual_doubt = float(self._doubt(self._logged(data.some_rows()[::5])).quantile(0.99))
-        """The disagreement that only one logged step in a hundred exceeds."""
+        doubts = self._doubt(self._logged(data.some_rows()[::5]))
+        self.usual_doubt = max(HARMLESS, float(doubts.quantile(0.99)))
 
-        # Each piece is judged by the member that has not seen it.
+        self.usual_spread = float(data.rewards.std()) * (
+            1 if data.continuing else data.typical_length
+        )
+        """What returns would differ by if rewards held as they are for a whole episode."""
+        self._check_unseen(starts, ends)
+
+    def _check_unseen(self, starts: np.ndarray, ends: np.ndarray) -> None:
+        """Each piece is judged by the member that has not seen it."""
         unseen = np.flatnonzero(np.arange(len(starts)) % FOLDS < MEMBERS)
-        unseen = unseen[:: max(1, data.steps // (2 * CHECKED_ROWS))]
-        earned, errors = np.zeros((2, len(unseen)))
-        for member in range(MEMBERS):
-            own = np.flatnonzero(unseen % FOLDS == member)
-            lengths = np.minimum(ends - starts, CHECKED_ROWS // MEMBERS)[unseen[own]]
-            rows, owners = rows_of(starts[unseen[own]], lengths), np.repeat(own, lengths)
-            if len(rows):
-                guesses = (
-                    self.centre[-1] + self.spread[-1] * self._logged(rows).means[member, :, -1]
-                )
-                np.add.at(earned, owners, data.rewards[rows])
-                np.add.at(errors, owners, data.rewards[rows] - guesses.numpy())
-        variance = max(earned.var(), (0.05 * earned.mean()) ** 2)
-        self.explained = 1 - np.square(errors).mean() / variance if variance else 1.0
+        unseen = unseen[:: max(1, self.data.steps // (2 * CHECKED_ROWS)) | 1]
+        lengths = np.minimum(ends - starts, CHECKED_ROWS // MEMBERS)[unseen]
+        rows = torch.from_numpy(rows_of(starts[unseen], lengths))
+        owners = torch.from_numpy(np.repeat(np.arange(len(unseen)), lengths))
+        members = torch.from_numpy(unseen % FOLDS)[owners]
+        guesses = self._logged(rows.numpy()).means[members, torch.arange(len(rows))]
+        outcomes = (self._outcomes(rows) - self.centre) / self.spread.clamp(min=1e-30)
+        errors = (outcomes - guesses) * (self.spread > 0)
+        errors[:, :-1] *= self.goes_on[rows, None]
+
+        def totals(x: Tensor) -> Tensor:
+            return x.new_zeros(len(unseen), *x.shape[1:]).index_add(0, owners, x)
+
+        def within(x: Tensor) -> Tensor:
+            return x - (totals(x) / torch.from_numpy(lengths)[:, None])[owners]
+
+        missed = float((totals(errors[:, -1]) * self.spread[-1]).square().mean())
+        returns = totals(self.rewards[rows].double())
+        variance = max(
+            float(returns.var(correction=0)), (0.05 * float(self.spread[-1]) * lengths.mean()) ** 2
+        )
+        self.explained = 1 - missed / variance if variance else 1.0
         """The share of the variance in returns that the predicted rewards account for."""
+
+        actions, errors = within(self.encode_action(self.sampler.actions_at(rows))), within(errors)
+        left = unexplained(errors.double(), actions.double()).square().mean(0)
+        chance = actions.shape[1] / max(1, len(rows) - len(unseen))
+        gained, whole = errors.square().mean(0) - left, errors.square().mean(0)
+        self.confounded = bool(
+            ((gained > (CONFOUNDED + 3 * chance) * whole) & (gained > 0.01)).any()
+        )
+        """Whether, within episodes, the errors follow the actions."""
 
     @torch.no_grad()
     def step(

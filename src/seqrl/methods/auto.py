@@ -44,8 +44,7 @@ class Auto(SlimDT):
         """The default, and then variants of it, those that the data speaks for first."""
         self.check_rewards(data)
         assert data.rewards is not None
-        rows = data.some_rows()
-        rows = rows[rows + 1 < data.ends[data.episodes_of(rows)]]
+        rows = data.some_transitions()
         jumps = data.rewards[rows + 1].astype(float) - data.rewards[rows]
         abrupt = len(rows) and np.square(jumps).mean() / 2 > ABRUPT * data.rewards.var()
         ideas: list[tuple[dict[str, Any], str]] = [

@@ -21,6 +21,7 @@ from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.nn.dropout import Dropout
 from seqrl.nn.encoders import MEDIA_FEATURES, ImageEncoder, TextEncoder, VectorEncoder, constant
 from seqrl.nn.heads import ActionHead, Prediction
+from seqrl.nn.optimizers import matrices
 from seqrl.shards import normal_like
 
 if TYPE_CHECKING:
@@ -179,8 +180,8 @@ class ConditionedModel(Model):
         return [self.phase_of(self.parameters())]
 
     def phase_of(self, weights: Iterable[Tensor]) -> Phase:
-        hidden = [x for x in self.backbone.parameters() if x.dim() == 2]
-        return self.settings.phase(self.loss, weights, [*hidden])
+        hidden = matrices(self.backbone)
+        return self.settings.phase(self.loss, weights, hidden)
 
     def shared_parts(self) -> list[tuple[str, str]]:
         names = [x for x in ("backbone", "after", "embed_condition") if getattr(self, x)]

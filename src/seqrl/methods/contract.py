@@ -30,6 +30,8 @@ class Method(Record):
     """The fields that only acting reads, which can change after training."""
     takes_several: ClassVar[bool] = False
     """Whether it learns several tasks at once."""
+    trains_further: ClassVar[bool] = False
+    """Whether its weights still hold after `prepare` has seen other data."""
 
     updates: PositiveInt | None = None
     """How long to train when neither steps nor seconds are given. By default the data decides."""
@@ -158,7 +160,7 @@ class Model(Trainable):
         return []
 
     def prompted(self, episode: Dataset) -> Self | None:
-        """A copy that has `episode` in its context, if the model takes prompts."""
+        """A copy whose episodes begin with the last steps of `episode`, if it takes prompts."""
         return None
 
     def goals(self, demonstration: Dataset) -> np.ndarray:

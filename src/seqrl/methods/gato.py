@@ -6,6 +6,7 @@ No weight belongs to one task. Earlier steps, or a prompt before them, tell the 
 """
 
 import copy
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -14,11 +15,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.returns import Outlook
 from seqrl.data.task import Task
 from seqrl.data.windows import WindowSampler
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.nn.attention import HIDDEN
+from seqrl.nn.optimizers import matrices
 from seqrl.nn.sampling import draw
 from seqrl.nn.tokens import BINS, SEPARATOR, VOCABULARY, Patches, Tokenizer
 from seqrl.shards import mean_of, uniform_like
@@ -35,11 +38,19 @@ class Steps(NamedTuple):
     actions: Tensor
     media: list[Tensor]
 
+    @classmethod
+    def of(cls, parts: Iterable[Tensor]) -> "Steps":
+        mask, observations, actions, *media = parts
+        return cls(mask, observations, actions, media)
+
+    @property
+    def parts(self) -> list[Tensor]:
+        return [self.mask, self.observations, self.actions, *self.media]
+
     def where(self, own: Tensor, other: "Steps") -> "Steps":
         """These steps where `own` [B, K], and elsewhere the other's."""
-        pairs = zip((*self[:3], *self.media), (*other[:3], *other.media), strict=True)
-        parts = [torch.where(own.view(*own.shape, *[1] * (a.dim() - 2)), a, b) for a, b in pairs]
-        return Steps(parts[0], parts[1], parts[2], parts[3:])
+        pairs = zip(self.parts, other.parts, strict=True)
+        return Steps.of(a.where(own.view(*own.shape, *[1] * (a.dim() - 2)), b) for a, b in pairs)
 
 
 class Gato(Model):
@@ -64,10 +75,14 @@ class Gato(Model):
         self.backbone, self.output = settings.build_backbone(), nn.Linear(width, VOCABULARY)
 
         self.prompt = nn.Module()
-        shapes = [(), (seen.size,), (chosen.size,), *(leaf.shape for leaf in self.media)]
-        for i, shape in enumerate(shapes):
-            dtype = (torch.bool, torch.float32, torch.float32, torch.uint8)[min(i, 3)]
-            self.prompt.register_buffer(str(i), torch.zeros(1, self.context, *shape, dtype=dtype))
+        blank = {
+            "mask": torch.tensor(False),
+            "observations": torch.zeros(seen.size),
+            "actions": torch.zeros(chosen.size),
+        }
+        blank |= {name: torch.zeros(x.shape, dtype=torch.uint8) for name, x in seen.media.items()}
+        for name, step in blank.items():
+            self.prompt.register_buffer(name, step.expand(1, self.context, *step.shape).clone())
 
     def shared_parts(self) -> list[tuple[str, str]]:
         names = ("embed", "places", "patches", "backbone", "output")
@@ -104,9 +119,13 @@ class Gato(Model):
         self.sampler = WindowSampler(data, self.context, 1, self.output.weight.device)
         best = 0
         if data.returns is not None and not data.continuing:
-            kept = _expert_episodes(data.returns, self.settings.expert_share)
-            self.sampler.label(np.zeros((data.steps, 0), "f4"), np.repeat(1.0 * kept, data.lengths))
-            best = int(data.returns.argmax())
+            outlook = Outlook(data, self.task.horizon)
+            returns = np.where(outlook.reliable, outlook.returns, outlook.returns.min())
+            kept, best = (
+                _expert_episodes(returns, self.settings.expert_share),
+                int(returns.argmax()),
+            )
+            self.sampler.weigh(np.repeat(1.0 * kept, data.lengths))
         self._set_prompt(data.episode(best))
 
     def prompted(self, episode: Dataset) -> Self:
@@ -136,8 +155,8 @@ class Gato(Model):
         return total / mean_of(wanted.sum()), {}
 
     def phases(self) -> list[Phase]:
-        hidden = [x for x in self.backbone.parameters() if x.dim() == 2]
-        return [self.settings.phase(self.loss, self.parameters(), [*hidden])]
+        hidden = matrices(self.backbone)
+        return [self.settings.phase(self.loss, self.parameters(), hidden)]
 
     def inputs(self, batch: int) -> Tensors:
         size = self.task.action_space.size
@@ -145,33 +164,22 @@ class Gato(Model):
         return self.inputs_for(self.task, batch) | drawn
 
     def initial_state(self, batch: int) -> Tensors:
-        kept = {
-            f"window_{i}": x.expand(batch, *x.shape[1:])
-            for i, x in enumerate(self.prompt.buffers())
-        }
-        return {"step": torch.zeros(batch, 1)} | {
-            name: torch.zeros_like(x) for name, x in kept.items()
-        }
+        window = {k: x.new_zeros(batch, *x.shape[1:]) for k, x in self.prompt.named_buffers("last")}
+        return {"step": torch.zeros(batch, 1)} | window
 
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
         """An episode starts with the prompt in its window, and pushes it out step by step."""
-        begun = (state["step"] > 0).expand(-1, self.context)
-        window = _regrouped([x for name, x in state.items() if name != "step"])
-        actions = torch.cat([window.actions[:, :-1], inputs["previous_action"][:, None]], 1)
-        past = window._replace(actions=actions).where(
-            begun, _regrouped(list(self.prompt.buffers()))
-        )
-        media = (inputs[name] for name in self.task.observation_space.media)
-        now = (
-            torch.ones_like(begun[:, 0]),
-            inputs["observation"],
-            inputs["previous_action"],
-            *media,
-        )
-        pairs = zip((*past[:3], *past.media), now, strict=True)
+        begun, previous = (state["step"] > 0).expand(-1, self.context), inputs["previous_action"]
+        names = [name for name in state if name != "step"]
+        window = Steps.of(state[name] for name in names)
+        window = window._replace(actions=torch.cat([window.actions[:, :-1], previous[:, None]], 1))
+        past = window.where(begun, Steps.of(self.prompt.buffers()))
+        media = [inputs[name] for name in self.task.observation_space.media]
+        now = Steps(torch.ones_like(begun[:, 0]), inputs["observation"], previous, media)
+        pairs = zip(past.parts, now.parts, strict=True)
         parts = [torch.cat([old[:, 1:], new[:, None]], 1) for old, new in pairs]
-        action = self._sampled_action(_regrouped(parts), inputs)
-        return action, {"step": state["step"] + 1} | {f"window_{i}": x for i, x in enumerate(parts)}
+        new = {"step": state["step"] + 1} | dict(zip(names, parts, strict=True))
+        return self._sampled_action(Steps.of(parts), inputs), new
 
     def _sampled_action(self, steps: Steps, inputs: Tensors) -> Tensor:
         """One token at a time, from among the ids that are valid for that element."""
@@ -194,7 +202,7 @@ class Gato(Model):
     def _set_prompt(self, episode: Dataset) -> None:
         sampler = WindowSampler(episode, self.context, 1, torch.device("cpu"))
         steps = _steps(sampler, torch.tensor([episode.steps - 1]))
-        for buffer, values in zip(self.prompt.buffers(), (*steps[:3], *steps.media), strict=True):
+        for buffer, values in zip(self.prompt.buffers(), steps.parts, strict=True):
             buffer.copy_(values)
 
 
@@ -202,10 +210,6 @@ def _steps(sampler: WindowSampler, last_rows: Tensor) -> Steps:
     windows = sampler.gather(last_rows)
     media = [frames[:, :, 0] for frames in windows.media]
     return Steps(windows.mask, windows.observations, windows.actions, media)
-
-
-def _regrouped(parts: list[Tensor]) -> Steps:
-    return Steps(parts[0], parts[1], parts[2], parts[3:])
 
 
 def _expert_episodes(returns: np.ndarray, share: float) -> np.ndarray:

@@ -32,6 +32,7 @@ class GDT(Injected):
     """Matches the histogram of a feature, or imitates one demonstration."""
 
     name = "gdt"
+    trains_further = False
 
     summary: Literal["histogram", "learned"] | None = None
     """What the policy is told of the episode. By default a histogram, if there is a feature."""

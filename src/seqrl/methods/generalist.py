@@ -55,6 +55,8 @@ class Generalist(Injected, ReturnConditioned):
             return super().fitted_to(data)
         if self.critic or self.target_return is not None:
             raise SeqrlError("Scalar tokens take no return. Leave out the critic and the target.")
+        if self.backbone not in ("attention", Generalist().backbone):
+            raise SeqrlError("Scalar tokens need full attention. Leave out the backbone.")
         return super(Generalist, self.replace(backbone="attention")).fitted_to(data)
 
     def build(self, task: Task) -> Model:

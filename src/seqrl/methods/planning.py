@@ -98,7 +98,7 @@ class Appraisal(nn.Module):
     def prepare(self, data: Dataset, model: PlanningModel) -> None:
         assert data.rewards is not None
         self.sampler, self.states_at = model.sampler, model.states_at
-        self.sampler.label(np.zeros((data.steps, 0), np.float32), self.settings.weights(data))
+        self.sampler.weigh(self.settings.weights(data))
         rewards = data.rewards.astype(np.float32)
         rewards[data.ends[data.terminated] - 1] -= self.settings.termination_penalty
         data = data.replace(rewards=rewards)

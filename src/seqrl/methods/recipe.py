@@ -68,8 +68,7 @@ def _scripted(data: Dataset) -> float:
 def _input_noise(data: Dataset) -> float:
     """Noise fills the space between logged states. There is more to fill when the log is short,
     and when it moves so slowly that its steps are near copies of each other."""
-    rows = data.some_rows()[::5]
-    rows = rows[rows + 1 < data.ends[data.episodes_of(rows)]]
+    rows = data.some_transitions()[::5]
     continuous = np.array(data.observation_space.categories) == 0
     if len(rows) < 2 or not continuous.any():
         return 0.0

@@ -55,6 +55,8 @@ def check_heads(width: int | None, heads: int) -> None:
 
 
 class Conditioned(Trained):
+    trains_further = True
+
     backbone: BackboneName = "convolution"
     """What mixes the steps over time. All but full attention act at a constant cost."""
     width: PositiveInt | None = None

@@ -26,7 +26,7 @@ from seqrl.methods.planning import (
 from seqrl.methods.settings import BackboneName, check_heads
 from seqrl.methods.trajectory_model import STATE, VALUE, TrajectoryModel
 from seqrl.nn.encoders import constant
-from seqrl.nn.optimizers import cosine
+from seqrl.nn.optimizers import cosine, matrices
 from seqrl.records import NonNegative, Positive, Share
 from seqrl.shards import normal_like
 
@@ -241,7 +241,7 @@ class SearchingModel(PlanningModel):
         return losses.sum() / (weights > 0).sum(), {"action_loss": on_actions}
 
     def phases(self) -> list[Phase]:
-        hidden: list[Tensor] = [x for x in self.model.backbone.parameters() if x.dim() == 2]
+        hidden = matrices(self.model.backbone)
         phase = self.settings.phase(self.loss, own_weights(self), hidden)
         if self.settings.gpt_schedule:
             for group in phase.optimizers[0].param_groups:

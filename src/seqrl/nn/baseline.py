@@ -38,8 +38,8 @@ class Baseline(nn.Module):
         What `x` alone predicts is taken off both sides first, since actions follow `x` too.
         """
         known = F.pad(self.expand(x), (0, 1), value=1.0)
-        actions, changes = (_unexplained(y.double(), known.double()) for y in (actions, later - x))
-        left = _unexplained(changes, actions).square().sum(0)
+        actions, changes = (unexplained(y.double(), known.double()) for y in (actions, later - x))
+        left = unexplained(changes, actions).square().sum(0)
         self.considered.copy_(left >= (1 - share) * changes.square().sum(0))
 
     def fit(self, x: Tensor, y: Tensor, groups: Tensor) -> float:
@@ -73,5 +73,5 @@ class Baseline(nn.Module):
         return 1 - error / total if total else 0.0
 
 
-def _unexplained(y: Tensor, x: Tensor) -> Tensor:
+def unexplained(y: Tensor, x: Tensor) -> Tensor:
     return y - x @ (torch.linalg.pinv(x.T @ x, rtol=1e-9, hermitian=True) @ (x.T @ y))

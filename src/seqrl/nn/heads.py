@@ -79,9 +79,9 @@ class ActionHead(nn.Module):
         if self.kind == "squashed":
             errors = (prediction.unsquashed - values.clamp(1e-6 - 1, 1 - 1e-6).atanh()).square()
         if self.by_likelihood:
-            errors = _surprise(errors, prediction.log_stds)
+            errors = surprise_of(errors, prediction.log_stds)
         elif self.spread:
-            surprise = _surprise(errors.detach(), prediction.log_stds)
+            surprise = surprise_of(errors.detach(), prediction.log_stds)
             errors = errors + surprise - surprise.detach()  # the logged loss stays the error
         loss = errors.sum(-1)
         for logits, one_hot in zip(prediction.logits, one_hots, strict=True):
@@ -132,6 +132,6 @@ class EntropyFloor(nn.Module):
         return term - term.detach(), temperature
 
 
-def _surprise(squared_errors: Tensor, log_stds: Tensor) -> Tensor:
+def surprise_of(squared_errors: Tensor, log_stds: Tensor) -> Tensor:
     """A Gaussian's negative log-likelihood, without its constant."""
     return squared_errors / 2 * (-2 * log_stds).exp() + log_stds

@@ -19,6 +19,11 @@ def optimizers(
     return [adamw(others, rate, decay), *([Muon(hidden, rate, decay)] if hidden else [])]
 
 
+def matrices(module: Any) -> list[Tensor]:
+    """Those of a backbone, which Muon can train."""
+    return [x for x in module.parameters() if x.dim() == 2]
+
+
 def adamw(parameters: Iterable[Tensor], rate: float, decay: float) -> torch.optim.Optimizer:
     """Only matrices decay: biases, norms and a state-space model's time scales are left alone."""
     parameters = list(parameters)

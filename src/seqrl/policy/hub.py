@@ -29,6 +29,11 @@ def upload(folder: Path, repository: str, private: bool, overwrite: bool) -> Non
     repository = repository.removeprefix(PREFIX)
     with _client(repository) as client:
         repository = client.create_repo(repository, private=private, exist_ok=True).repo_id
+        if private and not client.repo_info(repository).private:  # one that exists stays as it is
+            raise SeqrlError(
+                f"{PREFIX}{repository} is public. Choose another name, or publish there with "
+                "--public (private=False)."
+            )
         if not overwrite and {CONFIG, WEIGHTS} & set(client.list_repo_files(repository)):
             raise SeqrlError(
                 f"{PREFIX}{repository} already holds a model. Choose another name, or replace it "
@@ -46,17 +51,13 @@ def upload(folder: Path, repository: str, private: bool, overwrite: bool) -> Non
 def _client(repository: str) -> Iterator[Any]:
     try:
         from huggingface_hub import HfApi
-        from huggingface_hub.errors import HFValidationError
     except ImportError:
         raise missing_extra("The Hugging Face Hub", "hub") from None
     try:
         yield HfApi(library_name="seqrl")
-    except Exception as error:
-        # The client also lets through the connection errors of whichever HTTP library it uses.
-        if not isinstance(error, OSError | HFValidationError) and not type(
-            error
-        ).__module__.startswith("http"):
-            raise
+    except SeqrlError:
+        raise
+    except Exception as error:  # its own, built-in ones, and those of its HTTP library
         raise SeqrlError(
             f"Cannot use {PREFIX}{repository}: {error} Check the name and the connection, and sign "
             "in with `hf auth login`."

@@ -39,8 +39,10 @@ class Policy:
         self.config, self._weights, self._load_method = config, weights, load_method
         self.folder = folder
         """Where it was loaded from, if it was."""
+        self._downloaded = False
         self._chosen = 0 if len(config.tasks) == 1 else None
         self._views: dict[int, Policy] = {}
+        self._models: list[Model] = []  # of all tasks, built once for all views
 
     @classmethod
     def of(
@@ -94,14 +96,15 @@ class Policy:
             return self
         if found[0] not in self._views:
             view = self._views[found[0]] = self.with_config(self.config)
-            view.folder, view._chosen = self.folder, found[0]
+            view.folder, view._downloaded = self.folder, self._downloaded
+            view._chosen, view._models = found[0], self._models
         return self._views[found[0]]
 
-    def for_prompt(self, prompt: Dataset) -> "Policy":
-        """The same policy, with the task that the episode `prompt` shows chosen."""
+    def choose(self, task: str | None, prompt: Dataset | None) -> "Policy":
+        """The same policy with `task` chosen, or else the one that the episode `prompt` shows."""
         from seqrl.policy.prompting import prompted
 
-        return prompted(self, prompt)
+        return self.for_task(task) if prompt is None else prompted(self.for_task(task), prompt)
 
     @cached_property
     def method(self) -> "Method":
@@ -115,11 +118,12 @@ class Policy:
 
         from seqrl.policy.weights import load_weights
 
-        index = self._index
-        with torch.random.fork_rng([]):
-            whole, models = self.method.build_all(self.config.tasks)
-        load_weights(whole, self._weights)
-        return models[index].eval().requires_grad_(False)
+        if not self._models:
+            with torch.random.fork_rng([]):
+                whole, models = self.method.build_all(self.config.tasks)
+            load_weights(whole.eval().requires_grad_(False), self._weights)
+            self._models += models
+        return self._models[self._index]
 
     @cached_property
     def graph(self) -> bytes | None:
@@ -131,7 +135,7 @@ class Policy:
         from seqrl.policy.graphs import acting_graph
 
         graph = acting_graph(self.model)
-        if self.folder:
+        if self.folder and not self._downloaded:  # the Hub's client checks its cache
             storage.cache_graph(self.folder, self.config, self._index, graph)
         return graph
 
@@ -205,7 +209,7 @@ class Policy:
             prompt: Or an episode of one, such as `data.episode(0)`.
             seed: For a method that acts at random.
         """
-        policy = self.for_task(task) if prompt is None else self.for_task(task).for_prompt(prompt)
+        policy = self.choose(task, prompt)
         targets = {"target_return": target_return, "target_reward": target_reward}
         request = policy.request(
             demonstration, **targets, horizon=horizon, goal=goal, skills=skills
@@ -276,9 +280,11 @@ def load_policy(
 
     `methods` are classes of your own that the policy may name.
     """
-    folder = hub.local_folder(folder, [storage.CONFIG, storage.WEIGHTS, storage.GRAPHS])
-    config, weights = storage.read_policy(folder)
-    return Policy(config, weights, method_loader(config.method, methods), folder)
+    local = hub.local_folder(folder, [storage.CONFIG, storage.WEIGHTS, storage.GRAPHS])
+    config, weights = storage.read_policy(local)
+    policy = Policy(config, weights, method_loader(config.method, methods), local)
+    policy._downloaded = str(folder).startswith(hub.PREFIX)
+    return policy
 
 
 def as_policy(policy: Policy | str | os.PathLike[str]) -> Policy:

@@ -1,5 +1,6 @@
 """Finding which of a policy's tasks some episodes show."""
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset, rows_of
+from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.policy.crowd import distance, in_hindsight, replay
 
@@ -19,7 +21,8 @@ EPISODES, STEPS = 8, 100
 def prompted(policy: "Policy", prompt: Dataset) -> "Policy":
     if not isinstance(prompt, Dataset):
         raise SeqrlError(f"The prompt is {prompt!r:.60}. Give an episode: data.episode(0).")
-    if not (chosen := policy if policy.has_task else closest_task(policy, prompt)):
+    tasks = map(policy.for_task, policy.tasks)
+    if not (chosen := policy if policy.has_task else closest_task(tasks, prompt)):
         raise SeqrlError(
             f"The prompt ({prompt.observation_space} -> {prompt.action_space}) fits none of this "
             f"policy's tasks: {', '.join(policy.tasks)}. For a new task, use finetune."
@@ -28,12 +31,17 @@ def prompted(policy: "Policy", prompt: Dataset) -> "Policy":
     return chosen.unconverted(model) if model else chosen
 
 
-def closest_task(policy: "Policy", data: Dataset) -> "Policy | None":
+def closest_task(
+    candidates: Iterable["Policy"],
+    data: Dataset,
+    suits: Callable[[Task, Dataset], bool] = lambda task, data: True,
+) -> "Policy | None":
     """Of the tasks whose spaces fit, the one that acts most like `data`."""
     fitting = []
-    for candidate in map(policy.for_task, policy.tasks):
+    for candidate in candidates:
         with suppress(SeqrlError):
-            fitting.append((candidate, aligned(data, candidate.task)))
+            if suits(candidate.task, own := aligned(data, candidate.task)):
+                fitting.append((candidate, own))
     if len(fitting) > 1:
         return min(fitting, key=lambda pair: _error(*pair))[0]
     return fitting[0][0] if fitting else None

@@ -29,6 +29,10 @@ class Request(Record):
     """[T, G] Instead of one goal: those that a demonstration gives, step by step."""
     skills: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
 
+    @property
+    def is_default(self) -> bool:
+        return not self.skills and all(x is None for name, x in self if name != "skills")
+
     def commands(self, task: Task, accepted: Container[str], cap: int | None = None) -> Commands:
         """The value of each input among `accepted` that the episode itself does not supply.
 

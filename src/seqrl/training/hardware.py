@@ -20,6 +20,8 @@ def choose_device(name: str | None) -> torch.device:
     kind, _, index = str(name or ("cuda" if torch.cuda.is_available() else "cpu")).partition(":")
     if kind == "cuda" and processes.count() > 1:
         index = os.environ.get("LOCAL_RANK", "0")
+        if int(index) >= (gpus := torch.cuda.device_count()):
+            raise SeqrlError(f"There are {gpus} GPUs here. Lower --nproc-per-node, or use the cpu.")
     if kind == "cpu":
         return torch.device("cpu")
     if kind != "cuda" or not (index or "0").isdecimal():

@@ -14,18 +14,24 @@ from seqrl.methods.contract import Phase, Tensors
 
 
 def count() -> int:
+    if dist.is_initialized():
+        return dist.get_world_size()
     return int(os.environ.get("WORLD_SIZE", 1)) if "MASTER_ADDR" in os.environ else 1
 
 
 def is_first() -> bool:
     """Whether this process writes the run's files."""
-    return count() == 1 or os.environ["RANK"] == "0"
+    return (
+        dist.get_rank() == 0 if dist.is_initialized() else count() == 1 or os.environ["RANK"] == "0"
+    )
 
 
 def join() -> None:
     if count() > 1 and not dist.is_initialized():
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
         atexit.register(dist.destroy_process_group)
+    if dist.is_initialized() and dist.get_backend() == "nccl":
+        raise SeqrlError("The process group must reach the CPU too: use 'cpu:gloo,cuda:nccl'.")
 
 
 def check_alone(work: str) -> None:

@@ -19,6 +19,10 @@ CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.01  # the most of a run's time that goes on checkpoints
 
 
+class OtherRun(SeqrlError):
+    """The run to resume has other data or settings."""
+
+
 class Run:
     def __init__(self, folder: Path, trainer: Trainer) -> None:
         self.folder, self.trainer = folder, trainer
@@ -96,14 +100,14 @@ def _check_same(folder: Path, stored: dict[str, Any], plan: dict[str, Any]) -> N
     if stored.get("format_version") != FORMAT_VERSION:
         raise newer_format(folder, stored.get("format_version"), FORMAT_VERSION)
     if stored.get("data") != plan["data"]:
-        raise SeqrlError(
+        raise OtherRun(
             f"{folder} was trained on other data, or read it another way. Resume with the same "
             "data, options and environment, or start a new run."
         )
     # A setting that the run does not record did not exist when it began.
     changed = [f"{k} was {stored[k]}, not {v}" for k, v in plan.items() if stored.get(k, v) != v]
     if changed:
-        raise SeqrlError(
+        raise OtherRun(
             f"{folder} was started with other settings: {'; '.join(changed)}. Resume with the same "
             "ones, or start a new run."
         )

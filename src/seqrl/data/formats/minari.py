@@ -18,7 +18,7 @@ from seqrl.data.formats.episodes import join_episodes, noted
 from seqrl.data.formats.source import Source
 from seqrl.data.spaces import Leaf, Space, Tree, nest, walk
 from seqrl.data.storage import FORMAT_VERSION
-from seqrl.data.text import LONGEST_TEXT, as_bytes, as_strings
+from seqrl.data.text import LONGEST_TEXT
 from seqrl.errors import SeqrlError, missing_extra, newer_format
 from seqrl.records import Record
 
@@ -197,11 +197,7 @@ class _Jpegs:
 
 def _restored(data: Dataset, extras: Extras) -> Dataset:
     def laid_out(tree: Tree) -> Tree:
-        space = extras.observation_space
-        pairs = zip(space.leaves, data.observation_space.split(tree, "observations"), strict=True)
-        return space.join(
-            [as_bytes(as_strings(x), k.size, "Text") if k.kind == "text" else x for k, x in pairs]
-        )
+        return extras.observation_space.join(data.observation_space.split(tree, "observations"))
 
     finals = laid_out(data.final_observations) if extras.has_final_observations else None
     return data.replace(

@@ -37,7 +37,7 @@ def read_leaf(source: Source, path: tuple[Key, ...], part: Mapping[str, Any]) ->
         case "MultiBinary":
             kind, shape, low, high = "multi_binary", np.atleast_1d(part["n"]).tolist(), 0, 1
         case "Text":
-            return Leaf.text(path=path)
+            return Leaf.declared_text(part["max_length"], part.get("charset", ""), path)
         case _:
             return None
     source.spend(math.prod(map(int, shape)) * BOUND_COST)

@@ -64,13 +64,15 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
         env_id=data.env_id,
     )
     name = re.sub(r"[^-\w]", "_", name)
+    images = any(leaf.kind == "image" for leaf in observation_space.leaves)
     metadata = {
         "dataset_id": name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0",
         "data_format": "hdf5",
         "jpeg_encoding": False,
-        "minari_version": VERSION_WITH_RAW_IMAGES if observation_space.media else VERSION,
+        "minari_version": VERSION_WITH_RAW_IMAGES if images else VERSION,
         "total_episodes": data.episodes,
         "total_steps": data.steps,
+        "dataset_size": round((folder / MAIN_FILE).stat().st_size / 1e6, 1),
         "observation_space": json.dumps(minari_spaces.describe(observation_space)),
         "action_space": json.dumps(minari_spaces.describe(action_space)),
         "seqrl": json.loads(extras.model_dump_json()),

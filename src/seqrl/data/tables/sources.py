@@ -2,6 +2,7 @@
 
 import codecs
 import glob
+import itertools
 import os
 import re
 from functools import partial
@@ -129,7 +130,8 @@ def _open_file(
 
 def _open_parquet(connection: "DuckDBPyConnection", path: Path, name: str) -> Table:
     file = file_literal(path)
-    table = _typed_table(connection, name, f"read_parquet({file})", lambda row: f"row {row + 1}")
+    read = f"read_parquet({file}, hive_partitioning = false)"  # or a folder a=1 would replace a
+    table = _typed_table(connection, name, read, lambda row: f"row {row + 1}")
     stored = connection.execute(f"SELECT key, value FROM parquet_kv_metadata({file})").fetchall()
     table.metadata = dict(stored).get(METADATA_KEY.encode())
     return table
@@ -162,6 +164,13 @@ def _open_json(connection: "DuckDBPyConnection", path: Path, name: str) -> Table
         f"{literal(column)}: {literal(str(_as_text(connection, kind)))}"
         for column, kind in zip(found.columns, found.types, strict=True)
     )
+    records = f"FROM read_json_objects({file_literal(path)}) LIMIT 100"
+    keys = f"SELECT DISTINCT unnest(json_keys(json)) FROM ({records})"
+    names = sorted(key for (key,) in connection.execute(keys).fetchall())
+    if twins := [
+        x for x, y in itertools.pairwise(sorted(names, key=str.lower)) if x.lower() == y.lower()
+    ]:
+        raise SeqrlError(f"{name} has {twins[0]!r} in two letter cases. Rename one.")
     place = (lambda row: f"record {row + 1}") if array else partial(line_of, path)
     return _typed_table(connection, name, f"{read}, columns = {{{columns}}})", place)
 
@@ -182,7 +191,12 @@ def _open_frame(connection: "DuckDBPyConnection", frame: Any) -> Table:
             frame = frame.rename_axis("timestamp")
         named = [x for x in frame.index.names if x is not None and x not in frame.columns]
         frame = frame.reset_index(named) if named else frame
-        names = list(map(str, frame.columns))
+        names, frame = list(map(str, frame.columns)), frame.copy(deep=False)
+        for i, dtype in enumerate(frame.dtypes):  # DuckDB has no periods or intervals
+            if str(getattr(getattr(dtype, "categories", dtype), "dtype", dtype)).startswith(
+                ("period", "interval")
+            ):
+                frame.isetitem(i, frame.iloc[:, i].astype("string"))
         connection.execute(f"SET pandas_analyze_sample = {max(1, len(frame))}")
     else:
         frame = pyarrow.table(frame)

@@ -37,10 +37,6 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def file_literal(path: Path) -> str:
     """DuckDB takes every path for a pattern, and a relative one perhaps for a URL."""
     return literal(glob.escape(str(path.absolute())))
@@ -74,4 +70,6 @@ def _explain(message: str) -> str:
     if "not utf-8 encoded" in message:
         return f"{where} is not UTF-8. Save it as UTF-8, or give --encoding, such as cp1252."
     cause = message.partition("\n")[0].partition("Error: ")[2] or message
+    if message.startswith(("Not implemented", "Invalid Input Error: Unsupported")):
+        return f"{cause[:300].rstrip('. ')}. Convert that column to numbers or text, or drop it."
     return f"{cause[:300].rstrip('. ')}. It is damaged or cut short: copy or export it again."

@@ -150,7 +150,7 @@ class Table:
 
 def _type_of(duckdb_type: str) -> Any:
     for kind, pattern in (
-        ("text", "varchar|enum|uuid|time$"),
+        ("text", "varchar|enum|uuid|time(_ns)?$"),
         ("boolean", "boolean"),
         ("time", "timestamp|date"),
         ("duration", "interval"),

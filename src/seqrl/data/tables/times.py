@@ -53,7 +53,10 @@ def seconds_sql(columns: Sequence[Column]) -> tuple[str, str]:
             readings.append(f"epoch(try_strptime(trim({words}), {formats})::TIMESTAMPTZ)")
         return f"coalesce({', '.join(readings)})"
 
-    iso = rf"CASE WHEN {cell} LIKE '____-__-__%' THEN epoch(TRY_CAST({cell} AS TIMESTAMPTZ)) END"
+    # DuckDB would take BST for Bangladesh, so a zone's abbreviation is left unreadable.
+    zoned = f"{cell}[-1] < 'A' OR regexp_matches({cell}, '(?i)(\\dZ| Z|UTC|GMT|/\\w+)$')"
+    iso = f"CASE WHEN {cell} LIKE '____-__-__%' AND ({zoned}) "
+    iso += f"THEN epoch(TRY_CAST({cell} AS TIMESTAMPTZ)) END"
     clock = rf"regexp_full_match({cell}, '\d+:\d\d:\d\d(\.\d+)?|\d+:\d\d')"
     numeric = rf"regexp_matches({cell}, '^\D*\d\d?[-/.] ?\d\d?[-/.] ?\d')"
     return (

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from seqrl.experiments.selection import learn
 from seqrl.files import LOCK, write_atomically
 from seqrl.methods import method_loader
 from seqrl.records import Record
-from seqrl.training.run import METRICS
+from seqrl.training.run import METRICS, OtherRun
 
 RESULT = "cell.json"  # written last, so a cell that has it is finished
 SEED_STRIDE = 10_000  # between the first episodes of one seed's evaluation and the next's
@@ -51,7 +52,11 @@ def run_cell(cell: Cell, data: Dataset, folder: Path, device: str | None, comman
         convert=False,
     )
     method = method_loader(cell.method)()(**cell.settings)
-    policy = learn({cell.data: data}, method, [cell.env] if cell.env else [], job).unconverted()
+    train = partial(learn, {cell.data: data}, method, [cell.env] if cell.env else [])
+    try:
+        policy = train(job).unconverted()
+    except OtherRun:
+        policy = train(job.replace(resume=False, overwrite=True)).unconverted()  # a failed one
     task, seed = policy.task, SEED_STRIDE * cell.seed
     facts: dict[str, Any] = {
         "logged_range": task.outcome_range(task.horizon) if task.outcomes else None

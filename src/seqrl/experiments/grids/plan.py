@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from seqrl.data.naming import names_of
 from seqrl.errors import SeqrlError
 from seqrl.methods import BUILT_IN, configured
 from seqrl.records import Record
@@ -81,7 +82,7 @@ class Cell(Budget):
 class Grid(Budget):
     data: dict[str, Source] = Field(min_length=1)
     methods: tuple[Variant, ...]
-    seeds: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_listed), Field(min_length=1)] = (
+    seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (
         0,
         1,
         2,
@@ -95,6 +96,8 @@ class Grid(Budget):
     def of(cls, content: Mapping[str, Any], folder: Path | None = None) -> Self:
         """Paths are relative to `folder`."""
         fields = _keyed(content)
+        if not isinstance(fields.get("seeds", []), list | tuple | range):
+            raise SeqrlError(f"seeds is {fields['seeds']!r}. List them: seeds = [0, 1, 2].")
         sources = _tables(fields, "data", "path")
         for name, table in sources.items():
             sources[name] = _split(Source, table, "options")
@@ -104,10 +107,7 @@ class Grid(Budget):
                 sources[name]["path"] = str(beside) if there else path  # else perhaps an id
         variants: list[Variant] = []
         for name, table in (_tables(fields, "methods", "method") or {"slimdt": {}}).items():
-            defaults = {
-                "label": name,
-                "method": name.lower() if name.lower() in BUILT_IN else "slimdt",
-            }
+            defaults = {"label": name, "method": name}
             variants += Variant(**_split(Variant, defaults | table, "settings")).expanded()
         sources = {name: Source(**x) for name, x in sources.items()}
         return cls.merged(fields, data=sources, methods=variants)
@@ -131,7 +131,13 @@ class Grid(Budget):
             if variant.on and not {name, source.group} & {*variant.on}:
                 continue
             try:
-                method = configured(variant.method, variant.preset, source.env, variant.settings)
+                kind = variant.method.strip().lower().replace("_", "-")
+                method = configured(
+                    kind if kind in BUILT_IN else variant.method,
+                    variant.preset,
+                    source.env,
+                    variant.settings,
+                )
             except SeqrlError as error:
                 raise SeqrlError(f"In {variant.label}: {error}") from None
             own = {"data": name, "label": variant.label, "env": source.env, "method": method.name}
@@ -165,10 +171,12 @@ def _keyed(table: Mapping[str, Any]) -> dict[str, Any]:
 def _tables(fields: dict[str, Any], name: str, main_key: str) -> dict[str, Any]:
     """A plain value stands for a table with `main_key` alone, and a list for one of each."""
     tables = fields.get(name, {})
+    unnamed = isinstance(tables, Mapping) and isinstance(tables.get(main_key), str)
+    if unnamed or (isinstance(tables, list) and any(isinstance(x, Mapping) for x in tables)):
+        raise SeqrlError(f"Each table of {name} needs a name. Write [{name}.NAME] above it.")
     if not isinstance(tables, Mapping):
         values = [str(x) for x in _listed(tables)]
-        stems = [Path(x).stem if Path(x).suffix else x for x in values]
-        tables = dict(zip(stems if len(set(stems)) == len(stems) else values, values, strict=True))
+        tables = dict(zip(names_of(values), values, strict=True))
     return {
         str(key): _keyed(x) if isinstance(x, Mapping) else {main_key: str(x)}
         for key, x in tables.items()

@@ -1,7 +1,7 @@
 """A grid's scores, with their uncertainty."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ from seqrl.experiments.grids.cell import Outcome
 from seqrl.experiments.grids.plan import Grid
 from seqrl.records import Record
 
+RAW = "Return"
 MOST_COMPARED = 6  # with more methods, each is compared only with the first
 
 Scores = Mapping[str, Mapping[str, Sequence[float]]]  # by method, then dataset: one for each run
@@ -64,6 +65,10 @@ class GridResult(Record):
             if means := group.mean.get(label):
                 errors, middle = group.standard_error[label], group.interquartile_mean.get(label)
                 cells = [_with_error(means[x], errors[x]) if x in means else "" for x in names]
+                for i, x in enumerate(names):
+                    runs = [y for y in self.cells if (y.cell.label, y.cell.data) == (label, x)]
+                    if 0 < (count := len(group.scores[label].get(x, ()))) < len(runs):
+                        cells[i] += f" ({count} of {len(runs)} runs)"
                 overall = (
                     [f"{np.mean(list(means.values())):.4g}", middle.text(".4g")]
                     if middle
@@ -84,11 +89,13 @@ class GridResult(Record):
         ]
 
 
-def compare(scores: Scores, scale: str) -> Comparison:
+def compare(scores: Scores, scale: str, incomplete: Container[str] = ()) -> Comparison:
+    """The runs that lack a score tend to be the worst, so `incomplete` methods are not ranked."""
     datasets = {name for own in scores.values() for name in own}
-    pairs = list(itertools.combinations(scores, 2))
+    ranked = [label for label in scores if label not in incomplete]
+    pairs = list(itertools.combinations(ranked, 2))
     beats = []
-    for first, second in pairs if len(scores) <= MOST_COMPARED else pairs[: len(scores) - 1]:
+    for first, second in pairs if len(ranked) <= MOST_COMPARED else pairs[: len(ranked) - 1]:
         if common := [name for name in scores[first] if name in scores[second]]:
             ours, theirs = ([scores[x][name] for name in common] for x in (second, first))
             beats.append((second, first, probability_of_beating(ours, theirs)))
@@ -98,8 +105,9 @@ def compare(scores: Scores, scale: str) -> Comparison:
             label: {name: statistic(x) for name, x in own.items()} for label, own in scores.items()
         }
 
+    alike = scale != RAW or len(datasets) == 1
     whole = {
-        label: list(own.values()) for label, own in scores.items() if len(own) == len(datasets)
+        x: list(scores[x].values()) for x in ranked if alike and len(scores[x]) == len(datasets)
     }
     return Comparison(
         scale=scale,
@@ -136,7 +144,7 @@ def on_one_scale(runs: Sequence[Score]) -> tuple[Scores, str]:
             100 * ([x.mean_return for x in runs] - spans[:, 0]) / np.ptp(spans, axis=1)
         ).tolist()
     else:
-        scale, values = "Return", [x.mean_return for x in runs]
+        scale, values = RAW, [x.mean_return for x in runs]
     scores: dict[str, dict[str, list[Any]]] = {}
     for run, value in zip(runs, values, strict=True):
         scores.setdefault(run.label, {}).setdefault(run.data, []).append(value)
@@ -161,8 +169,9 @@ def summarise(grid: Grid, outcomes: list[Outcome]) -> GridResult:
     published: dict[str, dict[str, float]] = {}
     for label, scores in [*((x.label, x.published) for x in grid.methods), *grid.quoted.items()]:
         published.setdefault(label, {}).update(scores)
+    incomplete = {x.cell.label for x in outcomes if x.mean_return is None}
     return GridResult(
-        groups={name: compare(*on_one_scale(runs)) for name, runs in groups.items()},
+        groups={name: compare(*on_one_scale(runs), incomplete) for name, runs in groups.items()},
         published={label: x for label, x in published.items() if x},
         cells=outcomes,
         failed=sum(not x.data_sha256 for x in outcomes),

@@ -92,7 +92,9 @@ def on_ray(
     try:
         if ours:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except RuntimeError as error:  # such as another version of Python or Ray
+        raise SeqrlError(f"Cannot join the Ray cluster at {address}: {error}") from None
+    except (ConnectionError, ValueError) as error:
         raise SeqrlError(
             f"No Ray cluster answers at {address}: {error} Check the address."
         ) from None

@@ -97,11 +97,9 @@ def verdict(subjects: list[Subject], found: list[Contest]) -> Verdict:
         and task.deadline(finding.entry.result["horizon"]) != task.horizon
     )
     verb = "earned" if finding.measured else "is estimated to earn"
-    who = (
-        f"The best of {len(contest.bars)} policies, “{best.label}”,"
-        if len(contest.bars) > 1
-        else "The policy"
-    )
+    who = f"“{_short(best.label)}”" if len(subjects) > 1 else "The policy"
+    who += f", the best of {len(contest.bars)}," * (len(contest.bars) > 1)
+    who += f" when {finding.asked}" * bool(finding.asked)
     sentences = [
         f"{who} {verb} {number(earned.value)} {unit}"
         + ("." if logged is None else f", where the logs average {number(logged)}.")
@@ -114,18 +112,27 @@ def verdict(subjects: list[Subject], found: list[Contest]) -> Verdict:
     sentences.append(
         f"This was measured in a simulator ({finding.place})."
         if finding.measured
-        else "This comes from a model of the logs. The policy has not been run on the real system."
+        else "This comes from a model of the logs, and holds only if they record all that the "
+        "operators went by. The policy has not been run on the real system."
     )
     if len(contest.bars) > 1 and not _above(earned, contest.bars[1].earned.high):
-        sentences.append(f"Its lead over “{contest.bars[1].label}” could be chance.")
+        sentences.append(f"Its lead over “{_short(contest.bars[1].label)}” could be chance.")
     if len(found) > 1:
-        sentences.append(f"This is for {contest.data}. The other results are below.")
+        sentences.append(f"This is for {_short(contest.data)}. The other results are below.")
+
+    if unjudged := [x for x in subjects if not x.finding]:
+        names = ", ".join(_short(x.name) for x in unjudged[:3]) + ", …" * (len(unjudged) > 3)
+        sentences.append(
+            f"{len(unjudged)} of the {len(subjects)} runs could not be judged: {names}."
+        )
 
     does = "did" if finding.measured else "is likely to do"
     tone, headline = "unsure", "The policy is not clearly better or worse than what was logged."
     advice = "Gather more evidence before changing anything."
     if logged is None or longer:
         headline = "The policy was scored, but there is no like figure in the logs to compare with."
+    elif any(x.label == best.label for x in unjudged):
+        headline = "Some runs of the best policy could not be judged, so its figure may flatter it."
     elif _above(earned, logged):
         tone, headline = "good", f"The policy {does} better than what was logged."
         advice = (
@@ -141,21 +148,30 @@ def verdict(subjects: list[Subject], found: list[Contest]) -> Verdict:
     )
 
 
+def _short(name: str) -> str:
+    return name if len(name) <= 40 else name[:39] + "…"
+
+
 def _above(earned: Interval, mark: float | None) -> bool:
     return earned.low is not None and mark is not None and earned.low > mark
 
 
 def _bar(label: str, runs: list[tuple[Subject, Finding]]) -> Bar:
     first = runs[0][1]
+    asked = f"{first.asked}; " * bool(first.asked)
     if len(runs) == 1:
         played = f"95% over {len(first.entry.result.get('returns', ()))} episodes of one run"
-        return Bar(label, first.earned, played if first.measured else "90%, from the model")
+        return Bar(
+            label, first.earned, asked + (played if first.measured else "90%, from the model")
+        )
     earned = mean_interval([finding.earned.value for _, finding in runs])
     if not first.measured:  # more seeds do not shrink the error of the model that judged them all
         lows, highs = zip(*(x.earned.bounds or (0, 0) for _, x in runs), strict=True)
         earned = Interval(earned.value, sum(lows) / len(runs), sum(highs) / len(runs))
     return Bar(
-        label, earned, f"{'95% over' if first.measured else '90%, the mean of'} {len(runs)} runs"
+        label,
+        earned,
+        f"{asked}{'95% over' if first.measured else '90%, the mean of'} {len(runs)} runs",
     )
 
 

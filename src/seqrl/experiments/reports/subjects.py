@@ -15,7 +15,7 @@ from seqrl.experiments.grids.running import SUMMARY
 from seqrl.experiments.history import Entry, json_lines, recall
 from seqrl.policy.policy import Policy, load_policy
 from seqrl.policy.storage import CONFIG
-from seqrl.training.run import METRICS
+from seqrl.training.run import METRICS, stored_plan
 
 
 class Finding(NamedTuple):
@@ -26,13 +26,21 @@ class Finding(NamedTuple):
     entry: Entry
 
     @property
+    def asked(self) -> str:
+        """What it was asked for, if that was not left to the policy."""
+        result = self.entry.result
+        if result["default_request"]:
+            return ""
+        targets = (result.get(name) for name in ("target", "target_return", "target_reward"))
+        return next(
+            (f"asked for {x:g}" for x in targets if x is not None), "given a goal or a horizon"
+        )
+
+    @property
     def place(self) -> str:
         result = self.entry.result
-        return (
-            f"{result['env']}, up to {result['horizon']:,} steps"
-            if self.measured
-            else result["data"]
-        )
+        where = result["env" if self.measured else "data"]
+        return where if result.get("per_step") else f"{where}, up to {result['horizon']:,} steps"
 
 
 @dataclass
@@ -64,8 +72,10 @@ class Subject:
         )
 
     def latest(self, kind: str) -> Entry | None:
-        own = (x for x in self.entries if x.result.get("task", self.task.name) == self.task.name)
-        return next((x for x in reversed([*own]) if x.kind == kind), None)
+        """A result at the policy's own target comes before any at another."""
+        own = [x for x in self.entries if x.result.get("task", self.task.name) == self.task.name]
+        own.sort(key=lambda x: x.result.get("default_request", True))
+        return next((x for x in reversed(own) if x.kind == kind), None)
 
     @property
     def finding(self) -> Finding | None:
@@ -104,18 +114,26 @@ def subjects_in(given: Iterable[str | os.PathLike[str]]) -> list[Subject]:
         subjects += [
             Subject(name, policy, policy.for_task(task), entries, metrics) for task in policy.tasks
         ]
+    _label(subjects)
+    return subjects
+
+
+def _label(subjects: list[Subject]) -> None:
     alike: dict[str, list[Subject]] = {}
     for x in subjects:
-        config = x.policy.config
-        steps = round(np.log1p(config.provenance.get("steps", 0)) / np.log(1.5))  # timed runs vary
-        alike.setdefault(
-            repr((config.method, config.settings, steps, x.task.name, x.task.sketch)), []
-        ).append(x)
-    for group in alike.values():
-        for x in group:
-            more = f" and {len(group) - 1} more" * (len(group) > 1)
-            x.label = x.training.result.get("label") or group[0].name + more
-    return subjects
+        config, task, finding = x.policy.config, x.task, x.finding
+        plan = (x.policy.folder and stored_plan(x.policy.folder)) or config.provenance
+        data = (task.name, task.sketch, task.mean_outcome, config.provenance.get("parent"))
+        key = (config.method, config.settings, plan.get("steps") or plan.get("seconds"), data)
+        alike.setdefault(repr((key, finding.asked if finding else "")), []).append(x)
+    taken = set()
+    for first, *others in alike.values():
+        label = first.training.result.get("label")
+        if not label or (label, first.task.name) in taken:
+            label = first.name + f" and {len(others)} more" * bool(others)
+        taken.add((label, first.task.name))
+        for x in (first, *others):
+            x.label = label
 
 
 def _runs(folder: Path) -> Iterator[Path]:
