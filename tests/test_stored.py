@@ -1,0 +1,82 @@
+"""Files of format version 1, which every later release must open with the same results.
+
+Never write the files in stored/ again. A new format version adds files beside them.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+import seqrl
+from seqrl.data.text import as_strings
+
+STORED = Path(__file__).with_name("stored")
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+def actions_of(policy, task):
+    actor = policy.actor(
+        task=task, seed=0, goal=[1.0, 0.0] if policy.config.method == "goal" else None
+    )
+    observations = [[0.3 * t, 1 - 0.2 * t] for t in range(5)]
+    if task == "orders":
+        picture = np.arange(64, dtype=np.uint8).reshape(8, 8)
+        observations = [{"picture": picture * t, "order": "go " * t} for t in range(5)]
+    return [np.ravel(actor.act(x, 0.5)).tolist() for x in observations]
+
+
+@pytest.mark.parametrize("name", EXPECTED["actions"])
+def test_a_policy_acts_as_it_did(name, no_onnx):
+    policy = seqrl.load_policy(STORED / name)
+    for task, expected in EXPECTED["actions"][name].items():
+        np.testing.assert_allclose(actions_of(policy, task), expected, atol=1e-4)
+
+
+def test_every_method_has_a_stored_policy():
+    methods = {seqrl.load_policy(STORED / name).config.method for name in EXPECTED["actions"]}
+    assert methods == set(seqrl.methods.BUILT_IN) - {"auto"}
+
+
+def test_a_checkpoint_resumes(tmp_path, no_onnx):
+    run = shutil.copytree(STORED / "unfinished", tmp_path / "run")
+    method = seqrl.SlimDT(width=4, layers=1)
+    policy = seqrl.train(STORED / "log.parquet", method, steps=6, out=run, resume=True)
+    steps = [json.loads(line)["step"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+    assert steps == [4, 6]
+    # The last two updates round differently on other processors.
+    np.testing.assert_allclose(actions_of(policy, None), EXPECTED["resumed"], atol=5e-3)
+
+
+def test_datasets_open_whole():
+    table, folder = (seqrl.load_dataset(STORED / x) for x in ("log.parquet", "orders"))
+    assert [table.fingerprint, folder.fingerprint] == EXPECTED["fingerprints"]
+    assert table.observation_space.names("observation") == ["obs_a", "obs_b"]
+    assert table.lengths.tolist() == [6, 6] and table.rewards[:3].tolist() == [0, 0.25, 0.5]
+    assert as_strings(folder.observations["order"])[:2].tolist() == ["left", "rechts"]
+
+
+def test_a_newer_version_is_refused(tmp_path):
+    def raised(name, file, inside=None):
+        path = shutil.copytree(STORED / name, tmp_path / name) / file
+        content = json.loads(path.read_text())
+        (content[inside] if inside else content).update(format_version=2, more="unknown")
+        path.write_text(json.dumps(content))
+        return tmp_path / name
+
+    table = pyarrow.parquet.read_table(STORED / "log.parquet")
+    newer = table.replace_schema_metadata({"seqrl": '{"format_version": 2}'})
+    pyarrow.parquet.write_table(newer, tmp_path / "log.parquet")
+    for opening in (
+        lambda: seqrl.load_policy(raised("slimdt", "config.json")),
+        lambda: seqrl.train(
+            STORED / "log.parquet", out=raised("unfinished", "run.json"), resume=True
+        ),
+        lambda: seqrl.load_dataset(raised("orders", "data/metadata.json", "seqrl")),
+        lambda: seqrl.load_dataset(tmp_path / "log.parquet"),
+    ):
+        with pytest.raises(seqrl.SeqrlError, match=r"format version 2.*Upgrade seqrl"):
+            opening()
