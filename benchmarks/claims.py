@@ -8,6 +8,7 @@ the paper has 100,000 of 128. The target is the data's best return.
 """
 
 import argparse
+import sys
 import time
 
 import numpy as np
@@ -18,36 +19,37 @@ from seqrl.evaluation.statistics import mean_difference, mean_interval
 
 SHORT = {"batch_size": 16, "muon": True, "learning_rate": 3e-3, "anneal": True, "warmup": 0.02}
 LOCOMOTION = ["hopper-mixed", "walker2d-mixed"]
-HUMAN, CLONED = ["door-human"], ["door-cloned"]
+HUMAN, CLONED, ADROIT = ["door-human"], ["door-cloned"], ["door-human", "door-mixed"]
+SMALLEST = 1.0  # a difference in score that is worth a verdict
 VARIANTS = {
-    "DT": ({"method": "dt"}, LOCOMOTION + HUMAN + CLONED),
-    "adaLN after": ({"injector": "adaln", "placement": "after"}, LOCOMOTION + HUMAN),
+    "DT": ({"method": "dt"}, LOCOMOTION + ADROIT + CLONED),
+    "adaLN after": ({"injector": "adaln", "placement": "after"}, LOCOMOTION + ADROIT),
     "adaLN before": ({"injector": "adaln", "placement": "before"}, LOCOMOTION),
-    "K-QV": ({}, HUMAN + CLONED),
+    "K-QV": ({}, ADROIT + CLONED),
     "K-QV masked": ({"causal": True}, HUMAN + CLONED),
-    "K-QV after": ({"placement": "after"}, HUMAN + CLONED),
-    "K-QV both": ({"placement": "both"}, HUMAN),
-    **{x.upper(): ({"injector": x}, HUMAN) for x in ("q-kv", "kv-q", "qv-k")},
-    **{f"concat {x}": ({"injector": "concat", "projection": x}, HUMAN) for x in (0, 32, 64, 128)},
+    "K-QV after": ({"placement": "after"}, ADROIT + CLONED),
+    "K-QV both": ({"placement": "both"}, ADROIT),
+    **{x.upper(): ({"injector": x}, ADROIT) for x in ("q-kv", "kv-q", "qv-k")},
+    **{f"concat {x}": ({"injector": "concat", "projection": x}, ADROIT) for x in (0, 32, 64, 128)},
 }
 # Each says that the first variant scores above the second.
 CLAIMS = [
     ("SlimDT beats DT on locomotion", "adaLN after", "DT", LOCOMOTION),
-    ("SlimDT beats DT on Adroit", "K-QV", "DT", HUMAN + CLONED),
+    ("SlimDT beats DT on Adroit", "K-QV", "DT", ADROIT + CLONED),
     ("After the backbone beats before it on locomotion", "adaLN after", "adaLN before", LOCOMOTION),
-    ("adaLN fails on Adroit", "K-QV", "adaLN after", HUMAN),
-    ("Raw concatenation fails on Adroit", "concat 64", "concat 0", HUMAN),
-    ("Half the width beats a quarter", "concat 64", "concat 32", HUMAN),
-    ("Half the width beats the whole", "concat 64", "concat 128", HUMAN),
-    ("K→QV beats Q→KV", "K-QV", "Q-KV", HUMAN),
-    ("Cross-attention beats concatenation", "K-QV", "concat 64", HUMAN),
-    ("KV→Q does not converge", "K-QV", "KV-Q", HUMAN),
-    ("QV→K does not converge", "K-QV", "QV-K", HUMAN),
+    ("adaLN fails on Adroit", "K-QV", "adaLN after", ADROIT),
+    ("Raw concatenation fails on Adroit", "concat 64", "concat 0", ADROIT),
+    ("Half the width beats a quarter", "concat 64", "concat 32", ADROIT),
+    ("Half the width beats the whole", "concat 64", "concat 128", ADROIT),
+    ("K→QV beats Q→KV", "K-QV", "Q-KV", ADROIT),
+    ("Cross-attention beats concatenation", "K-QV", "concat 64", ADROIT),
+    ("KV→Q does not converge", "K-QV", "KV-Q", ADROIT),
+    ("QV→K does not converge", "K-QV", "QV-K", ADROIT),
     ("The mask helps on human data", "K-QV masked", "K-QV", HUMAN),
     ("The mask hurts on cloned data", "K-QV", "K-QV masked", CLONED),
     ("Before the backbone wins on cloned data", "K-QV", "K-QV after", CLONED),
-    ("Both places land below before", "K-QV", "K-QV both", HUMAN),
-    ("Both places land above after", "K-QV both", "K-QV after", HUMAN),
+    ("Both places land below before", "K-QV", "K-QV both", ADROIT),
+    ("Both places land above after", "K-QV both", "K-QV after", ADROIT),
 ]
 
 
@@ -65,11 +67,15 @@ def cloned():
 
 
 def judged(difference):
+    if abs(difference.value) < SMALLEST:
+        return "undecided"
     return "holds" if difference.low > 0 else "fails" if difference.high < 0 else "undecided"
 
 
 def scores(args):
-    sources = {x: cloned() if x in CLONED else data_and_env(x) for x in LOCOMOTION + HUMAN + CLONED}
+    sources = {
+        x: cloned() if x in CLONED else data_and_env(x) for x in LOCOMOTION + ADROIT + CLONED
+    }
     shared = {"method": "slimdt", "preset": "paper", "target_return": "none", **SHORT}
     plan = {
         "data": {name: {"path": str(path), "env": env} for name, (path, env) in sources.items()},
@@ -78,7 +84,7 @@ def scores(args):
     }
     result = seqrl.grid(plan, CACHE / "claims", steps=800, episodes=24, progress=True)
     found = result.groups[""].scores
-    print(result)
+    print(result, file=sys.stderr)
     print_header("Claim", "Data", "First", "Second", "Difference [95%]", "Verdict")
     for claim, first, second, sets in CLAIMS:
         ours, theirs = ([found[x][name] for name in sets] for x in (first, second))

@@ -139,7 +139,7 @@ def test_a_goal_from_table_columns_works_in_a_goal_environment(cli, tmp_path):
         (lambda p: p.actor().act({"observation": [1, 2], "achieved_goal": [1, 2]}), "needs a goal"),
         (lambda p: p.actor(goal=[1, np.nan]), "NaN"),
         (lambda p: p.actor(3.0), "takes no target_return. It takes a goal"),
-        (lambda p: p.actor(demonstration=reach_data(1)), "takes no demonstration"),
+        (lambda p: p.actor(goal=[1, 2], demonstration=reach_data(1)), "Choose one"),
         (lambda p: p.actor().plan(), "makes no plans"),
         (lambda p: p.with_settings(width=3), "width cannot change after training"),
         (lambda p: seqrl.train(reach_data(2), seqrl.Goal(goal="place")), "'place'.*achieved_goal"),

@@ -242,7 +242,7 @@ def test_mistakes_are_named(make, message):
 def test_images_are_refused_with_what_to_use(kind):
     arrays = {"actions": np.zeros(4), "rewards": np.ones(4), "terminations": np.ones(4)}
     data = seqrl.Dataset.from_arrays(observations=np.zeros((4, 8, 8), np.uint8), **arrays)
-    with pytest.raises(seqrl.SeqrlError, match=r"cannot generate images\. Use slimdt"):
+    with pytest.raises(seqrl.SeqrlError, match=r"cannot generate images or text\. Use slimdt"):
         seqrl.train(data, kind(), steps=1)
 
 

@@ -82,15 +82,15 @@ def test_a_damaged_policy_is_refused(folder, damage, message):
 
 def test_the_cached_graph_is_keyed_by_config_version_and_its_own_content(folder, monkeypatch):
     config = seqrl.load_policy(folder).config
-    assert storage.read_graph(folder, config)
-    assert not storage.read_graph(folder, config.replace(weights_sha256="other"))
+    assert storage.read_graph(folder, config, 0)
+    assert not storage.read_graph(folder, config.replace(weights_sha256="other"), 0)
     with monkeypatch.context() as patch:
         patch.setattr(storage, "__version__", "99")
-        assert not storage.read_graph(folder, config)
+        assert not storage.read_graph(folder, config, 0)
     (graph,) = folder.glob("*.onnx")
     assert b"site-packages" not in graph.read_bytes()
     graph.write_bytes(graph.read_bytes()[:-9])
-    assert not storage.read_graph(folder, config)
+    assert not storage.read_graph(folder, config, 0)
 
 
 def test_a_read_only_folder_without_a_graph_still_acts(folder, sign_run):

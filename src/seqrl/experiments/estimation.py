@@ -30,6 +30,7 @@ from seqrl.version import versions
 FEWEST_STEPS, FEWEST_EPISODES, MOST_UPDATES = 500, 5, 8000
 EXPLAINED = 0.25  # the least share of the variance in returns that the model must account for
 ALIKE = 0.1  # a distance between actions that counts as none
+EARLY = 0.8  # of the length of a good episode
 ASTRAY = 1.1  # times a linear fit's error, past which a policy has not learned the logged actions
 
 
@@ -154,6 +155,13 @@ class Estimator(Record):
                 f"The policy spends {lost:.0%} of its time beyond what the data shows. Train it "
                 "for longer, ask for a target within the data's range, or log more."
             )
+        if self.simulator(data).rough and played.lengths.mean() < EARLY * _good_length(
+            data, request
+        ):
+            raise Unsupported(
+                "The policy fails early in the models of this data, but they are too rough to tell "
+                "whether it really would. Log more, above all of near failures."
+            )
         if high - low > max(widest, ALIKE * steady):
             raise Unsupported(
                 f"{cause}: its return could be anywhere from {low:.4g} to {high:.4g}. "
@@ -191,6 +199,14 @@ def estimate(
         policy if policy.has_task else policy.for_task(policy.choose(None, data.data).task.name)
     )
     return data.estimate(policy, policy.request(**wishes))
+
+
+def _good_length(data: Dataset, request: Request) -> float:
+    """How long the best tenth of the episodes lasted; 0 where none can fail."""
+    if data.continuing or data.returns is None or not data.terminated.any():
+        return 0.0
+    lengths = data.lengths[data.returns >= np.quantile(data.returns, 0.9)]
+    return float(np.minimum(lengths, request.horizon or data.time_limit).mean())
 
 
 def _check_learnable(data: Dataset) -> None:

@@ -29,6 +29,7 @@ class Imagined(NamedTuple):
     """If an episode that left the data went on as poorly as the worst logged one."""
     lost: np.ndarray
     """The share of its steps that came after leaving the data."""
+    lengths: np.ndarray
 
     @property
     def expected(self) -> np.ndarray:
@@ -87,7 +88,7 @@ def imagine(simulator: Simulator, policy: Policy, request: Request, seed: int) -
     returns, unsure, lost_steps, lengths = sums.reshape(4, *shape)
     cautious = returns - np.maximum(0, unsure - lost_steps * simulator.worst_rate)
     per = lengths if data.continuing else 1
-    return Imagined(returns / per, cautious / per, lost_steps / lengths)
+    return Imagined(returns / per, cautious / per, lost_steps / lengths, lengths)
 
 
 def _openings(data: Dataset, horizon: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:

@@ -28,6 +28,7 @@ TRANSITIONS, ENDINGS = 384, 16  # for each member, in an update
 LEARNING_RATE, WEIGHT_DECAY = 2e-2, 0.05
 HARMLESS = 0.1  # disagreement, in deviations of a step's change
 CONFOUNDED = 0.4  # the share of the errors' variance
+ROUGH = 0.02  # the median of that, past which predicted failures have proved unreliable
 NOTICEABLE = 0.005  # the share of a change that actions must explain; small effects add up
 
 
@@ -141,7 +142,8 @@ class Simulator(Trainable):
         """What a step earns in the poorest episode, or after a termination."""
         doubts = self._doubt(self._logged(data.some_rows()[::5]))
         self.usual_doubt = max(HARMLESS, float(doubts.quantile(0.99)))
-
+        self.rough = float(doubts.median()) > ROUGH
+        """Whether its small errors can add up to a failure that the real task would not have."""
         self.usual_spread = float(data.rewards.std()) * (
             1 if data.continuing else data.typical_length
         )

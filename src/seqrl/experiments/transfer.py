@@ -13,7 +13,7 @@ from seqrl.data.task import Statistics, Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Method, Model
 from seqrl.policy.policy import Policy
-from seqrl.policy.prompting import closest_task
+from seqrl.policy.prompting import action_error, closest_task
 
 IN_THE_WEIGHTS = ("timestep_embedding", "return_encoding", "baseline")
 ADDED_PARTS = ("critic.", "floor.", "head.spread.")
@@ -41,7 +41,10 @@ class Transfer:
                 )
             return parent
         known = [parent] if parent.has_task else list(map(parent.for_task, parent.tasks))
-        return closest_task(known, data, lambda task, x: not _difference(task, x, data, exact=True))
+        kin = closest_task(known, data, lambda task, x: not _difference(task, x, data, exact=True))
+        chosen = len(known) < len(parent.tasks)
+        # Like spaces need not mean a like task, and another task's layers are a handicap.
+        return kin if kin and (chosen or action_error(kin, aligned(data, kin.task)) < 1) else None
 
     def adopted(self, tasks: Sequence[Task], asked: Method) -> list[Task]:
         pairs = zip(tasks, self.kin, strict=True)

@@ -43,11 +43,12 @@ def closest_task(
             if suits(candidate.task, own := aligned(data, candidate.task)):
                 fitting.append((candidate, own))
     if len(fitting) > 1:
-        return min(fitting, key=lambda pair: _error(*pair))[0]
+        return min(fitting, key=lambda pair: action_error(*pair))[0]
     return fitting[0][0] if fitting else None
 
 
-def _error(policy: "Policy", data: Dataset) -> float:
+def action_error(policy: "Policy", data: Dataset) -> float:
+    """On the first steps of `data`. Guessing the mean of a continuous action gives 1."""
     starts, ends = data.starts[:EPISODES], data.ends[:EPISODES]
     lengths, make_stepper = np.minimum(ends - starts, STEPS), policy.unconverted().stepper_factory()
     commands = in_hindsight(policy, make_stepper(1).inputs, data, starts, ends)

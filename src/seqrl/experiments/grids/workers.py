@@ -8,6 +8,7 @@ import logging
 import os
 import queue
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import lru_cache
@@ -64,7 +65,8 @@ def on_cores(
         finally:
             free.put(lane)
 
-    with ThreadPoolExecutor(count) as threads:
+    with ThreadPoolExecutor(count) as threads, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="loky")  # of replacing a worker that has grown
         try:
             for ended in as_completed([threads.submit(attend, cell) for cell in cells]):
                 yield ended.result()
