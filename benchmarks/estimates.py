@@ -24,7 +24,7 @@ def correlations(truths, guesses):
 
 def row(name, args):
     data, policies = policies_of(name, args.seed)
-    estimator, times, results = seqrl.Estimator(data=data, seed=args.seed), [], []
+    estimator, times, results = seqrl.Estimator(data=data, seed=args.seed, cache=False), [], []
     for policy, wish, truth in policies:
         began = time.perf_counter()
         results.append(found := seqrl.estimate(policy, estimator, **wish))

@@ -8,6 +8,7 @@ Each time is of a new process, so it includes imports. In brackets is its peak m
 """
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -69,7 +70,9 @@ def measured(code):
 
 
 def through_the_command_line(words):
-    return measured(f"from seqrl.cli import main; assert not main({words.split()})")
+    return measured(
+        f"import sys, seqrl.cli as c; sys.argv[1:] = {words.split()}; assert not c.program()"
+    )
 
 
 def commands():
@@ -121,5 +124,6 @@ if __name__ == "__main__":
     parser.add_argument("check", choices=["methods", "commands"])
     check = {"methods": methods, "commands": commands}[parser.parse_args().check]
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ["SEQRL_CACHE"] = folder
         write_inputs()
         check()

@@ -1,3 +1,3 @@
-from seqrl.cli import main
+from seqrl.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

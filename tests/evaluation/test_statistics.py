@@ -31,6 +31,8 @@ def test_they_agree_with_scipy():
     ours, theirs = np.random.default_rng(0).normal([[1], [0]], [[1], [3]], (2, 9))
     welch = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
     assert s.mean_difference([ours], [theirs]).bounds == pytest.approx(tuple(welch))
+    tied = theirs.round()
+    assert s.rank_correlation(ours, tied) == pytest.approx(stats.spearmanr(ours, tied).statistic)
     wins = stats.mannwhitneyu(ours, theirs).statistic
     assert s.probability_of_beating([ours], [theirs]).value == pytest.approx(wins / 81)
 

@@ -23,6 +23,12 @@ def test_estimates_follow_the_target_and_cover_the_truth(tank_run, estimator):
         assert found.estimated_return == pytest.approx(truth, abs=12)
 
 
+def test_the_cached_model_gives_the_same_estimate(tank_run, estimator, monkeypatch):
+    first = seqrl.estimate(tank_run[0], estimator)
+    monkeypatch.delattr("seqrl.training.loop.Trainer.run")
+    assert seqrl.estimate(tank_run[0], tank_data()) == first
+
+
 def test_it_judges_the_policy_and_not_its_target(estimator, no_onnx):
     """This one has only seen poor episodes, so it cannot earn what it is asked for."""
     data = estimator.data

@@ -12,7 +12,8 @@ import pytest
 from toy_tasks import save_d4rl
 
 import seqrl
-from seqrl.experiments.grids.cell import run_cell, stored_outcome
+from seqrl.experiments.grids.cell import run_cell
+from seqrl.experiments.grids.outcome import stored_outcome
 from seqrl.experiments.grids.plan import Grid, read_toml
 from seqrl.experiments.grids.summary import Score, on_one_scale
 

@@ -1,6 +1,7 @@
 """The `seqrl` command. Modules here import the library only when they run, so help is instant."""
 
 import argparse
+import gc
 import json
 import os
 import re
@@ -41,6 +42,15 @@ COMMANDS = {
     "collect": collect,
     "import": import_model,
 }
+
+
+def program() -> int:
+    """`main` as a process of its own. Importing torch makes millions of lasting objects, and
+    searching those for garbage, then and at the exit, would cost over a second."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

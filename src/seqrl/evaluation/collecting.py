@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.spaces import Space, Tree
@@ -92,6 +91,8 @@ class RandomStepper:
         }
 
     def step(self) -> np.ndarray:
+        from scipy.special import ndtr
+
         noise, preferences = np.hsplit(self.inputs["noise"], [self.chosen.size])
         uniform = ndtr(noise)
         actions, offset = np.empty_like(noise), 0

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import ndtri, stdtrit  # scipy.stats takes a second to import
 
 TAIL, DRAWS = 0.975, 2000  # intervals are 95%
 
@@ -32,7 +32,7 @@ class Interval(NamedTuple):
 
 
 def standard_error(values: Any) -> float | None:
-    return float(stats.sem(values)) if len(values) > 1 else None
+    return float(np.std(values, ddof=1)) / len(values) ** 0.5 if len(values) > 1 else None
 
 
 def mean_interval(values: Any) -> Interval:
@@ -40,21 +40,23 @@ def mean_interval(values: Any) -> Interval:
     mean, error = float(np.mean(values)), standard_error(values)
     if error is None:
         return Interval(mean)
-    margin = float(error * stats.t.ppf(TAIL, len(values) - 1))
+    margin = float(error * stdtrit(len(values) - 1, TAIL))
     return Interval(mean, mean - margin, mean + margin)
 
 
 def interquartile_mean(strata: Strata) -> Interval:
     """The mean of the middle half of all runs."""
+    from scipy.stats import trim_mean
+
     arrays, rng = [np.asarray(x, float) for x in strata], np.random.default_rng(0)
-    value, fewest = float(stats.trim_mean(np.hstack(arrays), 0.25)), min(map(len, arrays))
+    value, fewest = float(trim_mean(np.hstack(arrays), 0.25)), min(map(len, arrays))
     if fewest < 2:
         return Interval(value)
     draws = np.hstack([rng.choice(x, (DRAWS, len(x))) for x in arrays])
-    bounds = np.quantile(stats.trim_mean(draws, 0.25, axis=1), [1 - TAIL, TAIL])
+    bounds = np.quantile(trim_mean(draws, 0.25, axis=1), [1 - TAIL, TAIL])
     # A bootstrap of few runs is too narrow, by about the factor that Student found for a mean.
     freedom = sum(len(x) - 1 for x in arrays)
-    widening = stats.t.ppf(TAIL, freedom) / stats.norm.ppf(TAIL) * (fewest / (fewest - 1)) ** 0.5
+    widening = stdtrit(freedom, TAIL) / ndtri(TAIL) * (fewest / (fewest - 1)) ** 0.5
     return Interval(value, *(value + widening * (bounds - value)).tolist())
 
 
@@ -67,7 +69,7 @@ def probability_of_beating(ours: Strata, theirs: Strata) -> Interval:
     pairs = [(np.asarray(a), np.asarray(b)) for a, b in zip(ours, theirs, strict=True)]
     value = float(np.mean([np.sign(a[:, None] - b).mean() for a, b in pairs]) + 1) / 2
     variances = [(len(a) + len(b) + 1) / (12 * len(a) * len(b)) for a, b in pairs]
-    pull = 4 * stats.norm.ppf(TAIL) ** 2 * np.mean(variances) / len(pairs)
+    pull = 4 * ndtri(TAIL) ** 2 * np.mean(variances) / len(pairs)
     centre, margin = value + pull / 2, (pull * value * (1 - value) + pull**2 / 4) ** 0.5
     return Interval(
         value, *(float(np.clip((centre + x) / (1 + pull), 0, 1)) for x in (-margin, margin))
@@ -84,5 +86,10 @@ def mean_difference(ours: Strata, theirs: Strata) -> Interval:
     if not variances.any():
         return Interval(value, value, value)
     freedom = variances.sum() ** 2 / (variances**2 / [len(x) - 1 for x, _ in parts]).sum()
-    margin = float(stats.t.ppf(TAIL, freedom) * variances.sum() ** 0.5)
+    margin = float(stdtrit(freedom, TAIL) * variances.sum() ** 0.5)
     return Interval(value, value - margin, value + margin)
+
+
+def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Spearman's."""
+    return float(np.corrcoef([np.sign(x[:, None] - x).sum(1) for x in (first, second)])[0, 1])

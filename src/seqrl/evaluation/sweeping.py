@@ -12,7 +12,7 @@ from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.evaluation.rollouts import Episode, Episodes, Rollouts
 from seqrl.evaluation.scoring import workers_for
-from seqrl.evaluation.statistics import mean_interval, standard_error
+from seqrl.evaluation.statistics import mean_interval, rank_correlation, standard_error
 from seqrl.policy.policy import Policy, as_policy
 from seqrl.records import Record
 from seqrl.version import versions
@@ -128,10 +128,8 @@ def good_enough(returns: np.ndarray) -> np.ndarray:
 def _rank_correlation(
     requested: np.ndarray, achieved: np.ndarray, span: tuple[float, float] | None
 ) -> float | None:
-    from scipy.stats import spearmanr
-
     low, high = span or (requested.min(), requested.max())
     within = np.abs(requested - (low + high) / 2) <= (high - low) * 0.500001
     if len(set(achieved[within])) < 2:
         return None
-    return float(spearmanr(requested[within], achieved[within]).statistic)
+    return rank_correlation(requested[within], achieved[within])

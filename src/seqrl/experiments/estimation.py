@@ -2,30 +2,35 @@
 
 import math
 import os
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import NonNegativeInt
+from safetensors import SafetensorError
 
 from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset
 from seqrl.data.loading import as_dataset
 from seqrl.data.predictability import fixed_actions
+from seqrl.data.storage import cache_folder
 from seqrl.data.task import logged_outcomes
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.fidelity import Fidelity, fidelity
 from seqrl.experiments.imagining import imagine
 from seqrl.experiments.simulator import Simulator
+from seqrl.files import write_atomically
 from seqrl.policy.policy import Policy, as_policy
 from seqrl.policy.request import Request
+from seqrl.policy.weights import load_weights, save_weights
 from seqrl.records import Record
 from seqrl.training.budget import Budget
 from seqrl.training.hardware import training_on
 from seqrl.training.loop import Trainer
 from seqrl.training.progress import progress_bar
-from seqrl.version import versions
+from seqrl.version import __version__, versions
 
 FEWEST_STEPS, FEWEST_EPISODES, MOST_UPDATES = 500, 5, 8000
 EXPLAINED = 0.25  # the least share of the variance in returns that the model must account for
@@ -66,6 +71,8 @@ class Estimator(Record):
     data: Any
     seed: NonNegativeInt = 0
     progress: bool | None = None
+    cache: bool = True
+    """Keep the model in the cache folder, for the next estimate from the same data and seed."""
     budget: Budget | None = None
 
     @cached_property
@@ -77,15 +84,7 @@ class Estimator(Record):
         key = repr((data.observation_space.names(""), data.observation_space, data.action_space))
         if key not in self.simulators:
             _check_learnable(data)
-            updates = min(MOST_UPDATES, round(15 * math.sqrt(data.steps)))
-            device = torch.device("cpu")
-            with training_on(device, self.seed), progress_bar(self.progress) as show:
-                simulator = Simulator(data)
-                trainer = Trainer(simulator, device)
-                budget = self.budget or Budget(steps=updates)
-                trainer.run(budget, lambda spent, _: show(spent, "learning a model of the task"))
-            simulator.finish()
-            self.simulators[key] = simulator
+            self.simulators[key] = self._learned(data)
         if (explained := self.simulators[key].explained) < EXPLAINED:
             raise Unsupported(
                 f"The logged observations and actions explain only {max(explained, 0):.0%} of the "
@@ -97,6 +96,28 @@ class Estimator(Record):
                 "whoever acted knew something that is not logged. Add it to the observations."
             )
         return self.simulators[key]
+
+    def _learned(self, data: Dataset) -> Simulator:
+        device, updates = torch.device("cpu"), min(MOST_UPDATES, round(15 * math.sqrt(data.steps)))
+        with training_on(device, self.seed):
+            simulator, kept = Simulator(data), None
+            with suppress(OSError, SeqrlError, SafetensorError):  # it is only a cache
+                if self.cache and not self.budget:
+                    kept = (
+                        cache_folder() / "models" / f"{data.fingerprint}-{self.seed}-{__version__}"
+                    )
+                    load_weights(simulator, kept.read_bytes())
+                    simulator.finish()
+                    return simulator
+            with progress_bar(self.progress) as show:
+                budget, about = self.budget or Budget(steps=updates), "learning a model of the task"
+                Trainer(simulator, device).run(budget, lambda spent, _: show(spent, about))
+        with suppress(OSError):
+            if kept:
+                kept.parent.mkdir(exist_ok=True)
+                write_atomically({kept: save_weights(simulator)})
+        simulator.finish()
+        return simulator
 
     def estimate(self, policy: Policy, request: Request) -> Estimate:
         task, data = policy.task, aligned(self.data, policy.task)

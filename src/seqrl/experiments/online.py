@@ -19,7 +19,7 @@ from seqrl.methods.contract import Method
 from seqrl.methods.improving import ImprovingModel
 from seqrl.methods.settings import ENTROPY_FLOOR, ReturnConditioned
 from seqrl.policy.policy import Policy
-from seqrl.training.run import stored_plan
+from seqrl.training.layout import stored_plan
 
 ENV_STEPS = 100_000  # the default budget
 RANDOM_EPISODES = 50

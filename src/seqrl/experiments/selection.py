@@ -20,9 +20,10 @@ from seqrl.methods.slimdt import SlimDT
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
 from seqrl.training.budget import Budget
+from seqrl.training.layout import stored_plan
 from seqrl.training.processes import check_alone
 from seqrl.training.progress import say
-from seqrl.training.run import OtherRun, stored_plan
+from seqrl.training.run import OtherRun
 
 SECONDS = 300.0  # the default budget
 MODEL_SHARE, TRIAL_SHARE, FINAL_SHARE = 0.12, 0.4, 0.35  # of the budget; the last at the least

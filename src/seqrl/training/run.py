@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from seqrl.errors import SeqrlError, newer_format
-from seqrl.files import LOCK, PARTIAL, locked, read_own_json, write_atomically
+from seqrl.files import LOCK, PARTIAL, locked, write_atomically
 from seqrl.policy.storage import check_replaceable
 from seqrl.training.checkpoint import CHECKPOINT, load_checkpoint, save_checkpoint
+from seqrl.training.layout import METRICS, PLAN, TENSORBOARD, stored_plan
 from seqrl.training.loop import Metrics, Trainer
 
 FORMAT_VERSION = 1
-PLAN, METRICS, TENSORBOARD = "run.json", "metrics.jsonl", "tensorboard"
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.01  # the most of a run's time that goes on checkpoints
 
@@ -90,10 +90,6 @@ def tensorboard_log(folder: Path, trainer: Trainer) -> Iterator[Callable[[Metric
                 writer.add_scalar(name, value, trainer.steps)
 
         yield log
-
-
-def stored_plan(folder: Path) -> dict[str, Any] | None:
-    return read_own_json(folder / PLAN)
 
 
 def _check_same(folder: Path, stored: dict[str, Any], plan: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """Training and scoring one cell, in whatever process it is given to."""
 
-import json
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -9,33 +8,19 @@ from typing import Any
 import torch
 
 from seqrl.data.dataset import Dataset
-from seqrl.errors import SeqrlError
 from seqrl.evaluation.scoring import evaluate
 from seqrl.experiments.estimation import estimate
+from seqrl.experiments.grids.outcome import RESULT, Outcome
 from seqrl.experiments.grids.plan import Cell
 from seqrl.experiments.history import json_lines, remember
 from seqrl.experiments.job import Job
 from seqrl.experiments.selection import learn
 from seqrl.files import LOCK, write_atomically
 from seqrl.methods import method_loader
-from seqrl.records import Record
-from seqrl.training.run import METRICS, OtherRun
+from seqrl.training.layout import METRICS
+from seqrl.training.run import OtherRun
 
-RESULT = "cell.json"  # written last, so a cell that has it is finished
 SEED_STRIDE = 10_000  # between the first episodes of one seed's evaluation and the next's
-
-
-class Outcome(Record):
-    cell: Cell
-    data_sha256: str = ""
-    mean_return: float | None = None
-    """In the environment or, where there is none, as estimated from the data."""
-    normalized_score: float | None = None
-    logged_range: tuple[float, float] | None = None
-    loss: float | None = None
-    """At the end of training."""
-    error: str | None = None
-    """Why there is no return."""
 
 
 def run_cell(cell: Cell, data: Dataset, folder: Path, device: str | None, command: str) -> None:
@@ -71,7 +56,7 @@ def run_cell(cell: Cell, data: Dataset, folder: Path, device: str | None, comman
             "normalized_score": played.normalized_score,
         }
     else:
-        judged = estimate(policy, data, seed=seed, progress=False)
+        judged = estimate(policy, data, progress=False)
         remember(folder, "estimate", command, judged.model_dump())
         facts |= {"mean_return": judged.estimated_return, "error": judged.reason}
     loss = json_lines(folder / METRICS)[-1].get("loss")
@@ -85,14 +70,3 @@ def run_elsewhere(cell: Cell, data: Dataset, device: str | None, command: str) -
         run_cell(cell, data, Path(name), device, command)
         paths = sorted(Path(name).iterdir(), key=lambda path: path.name == RESULT)
         return {path.name: path.read_bytes() for path in paths if path.name != LOCK}
-
-
-def stored_outcome(folder: Path) -> Outcome | None:
-    try:
-        return Outcome(**json.loads((folder / RESULT).read_bytes()))
-    except FileNotFoundError:
-        return None
-    except (ValueError, TypeError):
-        raise SeqrlError(
-            f"{folder / RESULT} is damaged. Delete it to score that run again."
-        ) from None

@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from seqrl.errors import SeqrlError
 from seqrl.experiments.grids import workers as places
-from seqrl.experiments.grids.cell import Outcome, stored_outcome
+from seqrl.experiments.grids.outcome import SUMMARY, Outcome, stored_outcome
 from seqrl.experiments.grids.plan import Cell, Grid, read_toml
 from seqrl.experiments.grids.summary import GridResult, summarise
 from seqrl.files import locked, read_own_json, write_atomically
@@ -17,8 +17,6 @@ from seqrl.records import Record
 from seqrl.training.hardware import choose_device
 from seqrl.training.processes import check_alone
 from seqrl.training.progress import say
-
-SUMMARY = "grid.json"
 
 
 class Place(Record):

@@ -12,7 +12,7 @@ from seqrl.evaluation.statistics import (
     probability_of_beating,
     standard_error,
 )
-from seqrl.experiments.grids.cell import Outcome
+from seqrl.experiments.grids.outcome import Outcome
 from seqrl.experiments.grids.plan import Grid
 from seqrl.records import Record
 

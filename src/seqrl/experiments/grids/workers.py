@@ -23,7 +23,8 @@ import torch
 from seqrl.data.dataset import Dataset
 from seqrl.data.loading import load_dataset
 from seqrl.errors import SeqrlError, missing_extra
-from seqrl.experiments.grids.cell import RESULT, run_cell, run_elsewhere
+from seqrl.experiments.grids.cell import run_cell, run_elsewhere
+from seqrl.experiments.grids.outcome import RESULT
 from seqrl.experiments.grids.plan import Cell, Source
 from seqrl.files import LOCK, write_atomically
 

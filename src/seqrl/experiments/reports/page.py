@@ -13,7 +13,6 @@ from seqrl.data.loading import as_dataset
 from seqrl.evaluation.environments import EnvSource
 from seqrl.evaluation.scoring import evaluate
 from seqrl.evaluation.sweeping import sweep
-from seqrl.experiments.estimation import Estimator, estimate
 from seqrl.experiments.history import Entry, entry
 from seqrl.experiments.reports import charts
 from seqrl.experiments.reports.findings import Bar, contests, number, overall, verdict
@@ -51,20 +50,8 @@ def report(
     """
     check_new_file(path := Path(out).expanduser(), overwrite)
     subjects = subjects_in([runs] if isinstance(runs, str | os.PathLike) else runs)
-    estimator = None if data is None else Estimator(data=as_dataset(data), progress=progress)
-    for subject in {x.name: x for x in subjects}.values() if env or estimator else ():
-        say(f"Judging {subject.name}", progress)
-        policy = subject.whole
-        results: dict[str, Any] = {"estimate": estimator and estimate(policy, estimator)}
-        if env:
-            results["eval"] = played = evaluate(policy, env)
-            chosen = policy.for_task(played.task)
-            if (
-                chosen.task.outcomes
-                and chosen.task.target_name in chosen.stepper_factory()(1).inputs
-            ):
-                results["sweep"] = sweep(chosen, env)
-        subject.entries += [entry(k, command, "", x.model_dump()) for k, x in results.items() if x]
+    if env or data is not None:
+        _measure(subjects, env, data, progress, command)
 
     found = contests(subjects)
     conclusion = verdict(subjects, found)
@@ -91,6 +78,27 @@ def report(
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically({path: html.encode("utf-8", "replace")})
     return conclusion.headline
+
+
+def _measure(
+    subjects: list[Subject], env: EnvSource | None, data: Any, progress: bool | None, command: str
+) -> None:
+    from seqrl.experiments.estimation import Estimator, estimate  # which imports torch
+
+    estimator = None if data is None else Estimator(data=as_dataset(data), progress=progress)
+    for subject in {x.name: x for x in subjects}.values():
+        say(f"Judging {subject.name}", progress)
+        policy = subject.whole
+        results: dict[str, Any] = {"estimate": estimator and estimate(policy, estimator)}
+        if env:
+            results["eval"] = played = evaluate(policy, env)
+            chosen = policy.for_task(played.task)
+            if (
+                chosen.task.outcomes
+                and chosen.task.target_name in chosen.stepper_factory()(1).inputs
+            ):
+                results["sweep"] = sweep(chosen, env)
+        subject.entries += [entry(k, command, "", x.model_dump()) for k, x in results.items() if x]
 
 
 def _datasets(subjects: list[Subject]) -> list[dict[str, Any]]:

@@ -11,11 +11,11 @@ import numpy as np
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.statistics import Interval, mean_interval
-from seqrl.experiments.grids.running import SUMMARY
+from seqrl.experiments.grids.outcome import SUMMARY
 from seqrl.experiments.history import Entry, json_lines, recall
 from seqrl.policy.policy import Policy, load_policy
 from seqrl.policy.storage import CONFIG
-from seqrl.training.run import METRICS, stored_plan
+from seqrl.training.layout import METRICS, stored_plan
 
 
 class Finding(NamedTuple):
