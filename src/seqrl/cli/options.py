@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from seqrl.cli.data_options import add_data_arguments, read_data, table_options
+from seqrl.cli.setting_options import settings
 from seqrl.errors import SeqrlError
 
 Outcome = tuple[dict[str, Any], str]  # what --json prints, and what a person reads
@@ -76,7 +77,9 @@ def remembered(args: Namespace, run: str, kind: str, result: dict[str, Any]) -> 
     """`result`, after keeping it in the run's folder for `seqrl report`."""
     from seqrl.experiments.history import remember
 
-    remember(Path(run).expanduser(), kind, args.line, result)
+    changed = ", ".join(f"{name} {value}" for name, value in settings(args).items())
+    note = {"default_request": False, "changed": changed} if changed and kind != "train" else {}
+    remember(Path(run).expanduser(), kind, args.line, result | note)
     return result
 
 

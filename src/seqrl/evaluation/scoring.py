@@ -27,6 +27,8 @@ class Evaluation(Record):
     """The share of episodes in which the environment reported success. None if it never says."""
     returns: list[float]
     """Of each episode, in the environment's own rewards."""
+    logged_returns: list[float]
+    """As the policy's data defined rewards, which differs only for D4RL's Adroit files."""
     lengths: list[int]
     env: str
     task: str
@@ -84,6 +86,7 @@ def evaluate(
         normalized_score=rules.score([x.d4rl_return for x in played]) if rules else None,
         success_rate=None if {*successes} == {None} else successes.count(True) / len(played),
         returns=returns,
+        logged_returns=[episode.told_return for episode in played],
         lengths=[episode.steps for episode in played],
         env=environment.name,
         task=policy.task.name,

@@ -21,6 +21,7 @@ from seqrl.errors import SeqrlError
 from seqrl.evaluation.fidelity import Fidelity, fidelity
 from seqrl.experiments.imagining import imagine
 from seqrl.experiments.simulator import Simulator
+from seqrl.experiments.trust import Trust
 from seqrl.files import write_atomically
 from seqrl.policy.policy import Policy, as_policy
 from seqrl.policy.request import Request
@@ -76,26 +77,27 @@ class Estimator(Record):
     budget: Budget | None = None
 
     @cached_property
-    def simulators(self) -> dict[str, Simulator]:
+    def simulators(self) -> dict[str, tuple[Simulator, Trust]]:
         """By the layout of the observations and actions that a policy knows."""
         return {}
 
-    def simulator(self, data: Dataset) -> Simulator:
+    def simulator(self, data: Dataset) -> tuple[Simulator, Trust]:
         key = repr((data.observation_space.names(""), data.observation_space, data.action_space))
         if key not in self.simulators:
             _check_learnable(data)
-            self.simulators[key] = self._learned(data)
-        if (explained := self.simulators[key].explained) < EXPLAINED:
+            self.simulators[key] = (learned := self._learned(data)), Trust.of(learned)
+        simulator, trust = self.simulators[key]
+        if (explained := trust.explained) < EXPLAINED:
             raise Unsupported(
                 f"The logged observations and actions explain only {max(explained, 0):.0%} of the "
                 "differences between returns. Log whatever else the rewards depend on."
             )
-        if self.simulators[key].confounded:
+        if trust.confounded:
             raise Unsupported(
                 "The same action has one effect within episodes and another between them, so "
                 "whoever acted knew something that is not logged. Add it to the observations."
             )
-        return self.simulators[key]
+        return simulator, trust
 
     def _learned(self, data: Dataset) -> Simulator:
         device, updates = torch.device("cpu"), min(MOST_UPDATES, round(15 * math.sqrt(data.steps)))
@@ -107,7 +109,6 @@ class Estimator(Record):
                         cache_folder() / "models" / f"{data.fingerprint}-{self.seed}-{__version__}"
                     )
                     load_weights(simulator, kept.read_bytes())
-                    simulator.finish()
                     return simulator
             with progress_bar(self.progress) as show:
                 budget, about = self.budget or Budget(steps=updates), "learning a model of the task"
@@ -116,7 +117,6 @@ class Estimator(Record):
             if kept:
                 kept.parent.mkdir(exist_ok=True)
                 write_atomically({kept: save_weights(simulator)})
-        simulator.finish()
         return simulator
 
     def estimate(self, policy: Policy, request: Request) -> Estimate:
@@ -156,14 +156,14 @@ class Estimator(Record):
         self, policy: Policy, data: Dataset, request: Request, found: Fidelity, outcomes: np.ndarray
     ) -> tuple[float, tuple[float, float]]:
         _check_learnable(data)
-        if found.deviation > ALIKE and (fixed := fixed_actions(data)):
-            raise Unsupported(
-                f"In this log, {', '.join(fixed[:5])} always follows from the observation, so it "
-                "never shows what the policy's other choices would earn. Log some variety."
-            )
-        played, width = imagine(self.simulator(data), policy, request, self.seed), np.ptp(outcomes)
+        if found.deviation > ALIKE:
+            check_varied(data)
+        simulator, trust = self.simulator(data)
+        played, width = imagine(simulator, trust, policy, request, self.seed), np.ptp(outcomes)
         value, (low, high) = float(played.expected.mean()), played.bounds(width)
-        errors, steady = found.action_errors[-1], self.simulator(data).usual_spread
+        errors = found.action_errors[-1]
+        # Where all logged returns are alike, the rewards give the scale instead.
+        steady = float(simulator.spread[-1]) * (1 if data.continuing else data.typical_length)
         if errors.policy > max(ALIKE, ASTRAY * errors.linear_fit):
             # Shown actions unlike any logged, a model tends to carry on as the log did.
             worst = min(value, float(outcomes.min()))
@@ -176,9 +176,7 @@ class Estimator(Record):
                 f"The policy spends {lost:.0%} of its time beyond what the data shows. Train it "
                 "for longer, ask for a target within the data's range, or log more."
             )
-        if self.simulator(data).rough and played.lengths.mean() < EARLY * _good_length(
-            data, request
-        ):
+        if trust.rough and played.lengths.mean() < EARLY * _good_length(data, request):
             raise Unsupported(
                 "The policy fails early in the models of this data, but they are too rough to tell "
                 "whether it really would. Log more, above all of near failures."
@@ -205,7 +203,7 @@ def estimate(
     Args:
         policy: A policy, or the folder of one.
         data: A log of its task; or `Estimator(data=...)`, which learns its model only once.
-        seed: Of the model and of the episodes in it.
+        seed: Of the model and of the episodes in it. An `Estimator` has its own, and its progress.
         task: For a policy of several tasks. By default, the one that `data` shows.
         progress: Show progress on stderr. By default, only on a terminal.
         wishes: target_return, target_reward, horizon, goal, demonstration and skills, as for
@@ -222,11 +220,21 @@ def estimate(
     return data.estimate(policy, policy.request(**wishes))
 
 
+def check_varied(data: Dataset) -> None:
+    if fixed := fixed_actions(data):
+        raise Unsupported(
+            f"In this log, {', '.join(fixed[:5])} always follows from the observation, so it never "
+            "shows what other choices would earn. Log some variety."
+        )
+
+
 def _good_length(data: Dataset, request: Request) -> float:
-    """How long the best tenth of the episodes lasted; 0 where none can fail."""
+    """How long the best tenth of the episodes lasted; 0 where ending early is no failure."""
     if data.continuing or data.returns is None or not data.terminated.any():
         return 0.0
     lengths = data.lengths[data.returns >= np.quantile(data.returns, 0.9)]
+    if lengths.mean() < data.lengths.mean():
+        return 0.0
     return float(np.minimum(lengths, request.horizon or data.time_limit).mean())
 
 

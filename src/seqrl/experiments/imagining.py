@@ -6,7 +6,9 @@ import numpy as np
 import torch
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.task import logged_outcomes
 from seqrl.experiments.simulator import MEMBERS, Simulator
+from seqrl.experiments.trust import Trust
 from seqrl.policy.crowd import Crowd, at_step
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
@@ -45,7 +47,9 @@ class Imagined(NamedTuple):
         return float(self.cautious.mean() - margin), float(self.returns.mean() + margin)
 
 
-def imagine(simulator: Simulator, policy: Policy, request: Request, seed: int) -> Imagined:
+def imagine(
+    simulator: Simulator, trust: Trust, policy: Policy, request: Request, seed: int
+) -> Imagined:
     """Episodes begin at logged states, and what no action affects follows the log from there."""
     data, task, rng = simulator.data, policy.task, np.random.default_rng(seed)
     shape = (len(NOISE_LEVELS), MEMBERS, REPEATS)
@@ -76,7 +80,7 @@ def imagine(simulator: Simulator, policy: Policy, request: Request, seed: int) -
             torch.where(given, logged, after.observations),
             after.rewards.numpy(),
         )
-        doubted[step % MEMORY] = after.doubt.numpy() > simulator.usual_doubt
+        doubted[step % MEMORY] = after.doubt.numpy() > trust.usual_doubt
         # A plant can find its way back. In an episode, one error may settle all the rest.
         lost = (doubted.mean(0) > PATIENCE) | (lost & (not data.continuing))
         if step >= first:
@@ -86,9 +90,16 @@ def imagine(simulator: Simulator, policy: Policy, request: Request, seed: int) -
             break
 
     returns, unsure, lost_steps, lengths = sums.reshape(4, *shape)
-    cautious = returns - np.maximum(0, unsure - lost_steps * simulator.worst_rate)
+    cautious = returns - np.maximum(0, unsure - lost_steps * _worst_rate(data))
     per = lengths if data.continuing else 1
     return Imagined(returns / per, cautious / per, lost_steps / lengths, lengths)
+
+
+def _worst_rate(data: Dataset) -> float:
+    """What a step earns in the poorest episode, or after a termination."""
+    assert data.returns is not None
+    rates = logged_outcomes(data) if data.continuing else data.returns / data.lengths
+    return min(float(rates.min()), 0.0 if data.terminated.any() else np.inf)
 
 
 def _openings(data: Dataset, horizon: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:

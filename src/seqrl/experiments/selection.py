@@ -10,12 +10,13 @@ import numpy as np
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.evaluation.rollouts import Rollouts
 from seqrl.evaluation.sweeping import outcome
-from seqrl.experiments.estimation import Estimator, Unsupported
+from seqrl.experiments.estimation import Estimator, Unsupported, check_varied
 from seqrl.experiments.imagining import imagine
 from seqrl.experiments.job import Job
 from seqrl.experiments.offline import Datasets, as_trained, train_offline
 from seqrl.methods.auto import Auto, Candidate
 from seqrl.methods.contract import Method
+from seqrl.methods.recipe import scarcity
 from seqrl.methods.slimdt import SlimDT
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
@@ -27,7 +28,7 @@ from seqrl.training.run import OtherRun
 
 SECONDS = 300.0  # the default budget
 MODEL_SHARE, TRIAL_SHARE, FINAL_SHARE = 0.12, 0.4, 0.35  # of the budget; the last at the least
-LONGEST = 4  # times a method's usual updates; past that, a small log is only learned by heart
+LONGEST = 4  # times the usual updates, given much data; a small log would be learned by heart
 EPISODES, FIRST_SEED = 12, 2**31  # in an environment, far from seeds that a user evaluates on
 CLEAR = 2.0  # standard errors that a gain must pass
 WORTHWHILE = 0.02  # and the share of the data's range
@@ -64,6 +65,7 @@ class Selection:
         else:
             method, budget, trials = self._choose()
             selection = {"asked": asked, "trials": trials, "reasons": list(self.reasons)}
+            selection["chosen"] = method.model_dump(mode="json")
         final = job.replace(convert=False, **dict(budget))
         policy = train_offline(self.datasets, method, self.envs, final, {"selection": selection})
         policy = self._with_target(policy)
@@ -79,23 +81,19 @@ class Selection:
                 "start a new run."
             )
         self.reasons = list(stored["selection"]["reasons"])
-        method, budget = (
-            {k: stored[k] for k in x.model_fields if k in stored} for x in (SlimDT, Budget)
-        )
-        return SlimDT(**method), Budget(**budget), stored["selection"]
+        budget = Budget(**{name: stored[name] for name in Budget.model_fields})
+        return SlimDT(**stored["selection"]["chosen"]), budget, stored["selection"]
 
     def _choose(self) -> tuple[Method, Budget, list[dict[str, Any]]]:
         candidates, job = self.auto.candidates(self.data), self.job
         usual = candidates[0].method.fitted_to(self.data).chosen("updates")
+        most = round(usual * (LONGEST - (LONGEST - 1) * scarcity(self.data)))
         chosen, trials, scores, used, pace = candidates[0], [], [], 0, 0.0
         tried: list[Candidate] = []
         for candidate in candidates if len(candidates) > 1 and self.play else []:
-            budget = self._share(TRIAL_SHARE / len(candidates), usual, pace)
-            if (
-                job.seconds
-                and self._elapsed() + self.judging + TRIAL_SHARE / len(candidates) * job.seconds
-                > (1 - FINAL_SHARE) * job.seconds
-            ):
+            share = TRIAL_SHARE / len(candidates)
+            budget, busy = self._share(share, most, pace), self._elapsed() + self.judging
+            if job.seconds and busy / job.seconds + share > 1 - FINAL_SHARE:
                 self._tell(f"There was no time to try {candidate.label}.")
                 continue
             trial = job.replace(
@@ -117,12 +115,12 @@ class Selection:
             self.hurried = left - for_target < FINAL_SHARE * job.seconds
             left = max(left - for_target * (not self.hurried), FINAL_SHARE * job.seconds)
             # A critic about doubles the cost of an update.
-            return chosen.method, _within(left, LONGEST * usual, 2 * pace), trials
+            return chosen.method, _within(left, most, 2 * pace), trials
         return chosen.method, Budget(steps=max(1, (job.steps or 1) - used)), trials
 
     def _share(self, share: float, most: int, pace: float) -> Budget:
         if self.job.seconds:
-            return _within(share * self.job.seconds, 2 * most, 2 * pace)
+            return _within(share * self.job.seconds, most, 2 * pace)
         return Budget(steps=max(1, round(share * (self.job.steps or 1))))
 
     @cached_property
@@ -142,15 +140,16 @@ class Selection:
             return in_environment
         budget = self._share(MODEL_SHARE, 0, 0.0)
         try:
+            check_varied(self.data)
             estimator = Estimator(
                 data=self.data, seed=self.job.seed, budget=budget, progress=self.job.progress
             )
-            simulator = estimator.simulator(self.data)
+            models = estimator.simulator(self.data)
         except Unsupported as error:
             self._tell(f"There is no environment, and trials cannot be judged without one. {error}")
             return None
         self._tell("There is no environment, so each trial plays in four models of the data.")
-        return lambda policy, request: imagine(simulator, policy, request, 0).expected.mean((0, 2))
+        return lambda policy, request: imagine(*models, policy, request, 0).expected.mean((0, 2))
 
     def _score(self, policy: Policy, request: Request) -> np.ndarray:
         assert self.play
@@ -167,13 +166,8 @@ class Selection:
         return int(np.argmax(gains.mean(1) * clear))
 
     def _explain(self, chosen: Candidate, default: Candidate, tried: bool) -> None:
-        why = "no trial could tell against the default"
-        if tried:
-            why = (
-                "no other did clearly better"
-                if chosen is default
-                else "it clearly beat the default"
-            )
+        why = "no other did clearly better" if tried else "no trial could tell against the default"
+        why = why if chosen is default else "it clearly beat the default"
         self._tell(f"Chose {chosen.label}, since {why}.")
 
     def _with_target(self, policy: Policy) -> Policy:

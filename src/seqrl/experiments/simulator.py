@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from seqrl.data.dataset import Dataset, rows_of
+from seqrl.data.dataset import Dataset
 from seqrl.data.holdout import pieces
-from seqrl.data.task import Statistics, logged_outcomes
+from seqrl.data.task import Statistics
 from seqrl.data.windows import WindowSampler
 from seqrl.methods.contract import Phase, Tensors, Trainable
-from seqrl.nn.baseline import SETTLING, Baseline, unexplained
+from seqrl.nn.baseline import SETTLING, Baseline
 from seqrl.nn.encoders import VectorEncoder, constant
 from seqrl.nn.heads import surprise_of
 from seqrl.nn.mlp import Ensemble
@@ -23,12 +23,9 @@ from seqrl.nn.optimizers import annealed, optimizers
 from seqrl.nn.sampling import gumbel
 
 MEMBERS, WIDTH, LAYERS = 4, 96, 4
-FOLDS, CHECKED_ROWS = 8, 50_000
+FOLDS = 8
 TRANSITIONS, ENDINGS = 384, 16  # for each member, in an update
 LEARNING_RATE, WEIGHT_DECAY = 2e-2, 0.05
-HARMLESS = 0.1  # disagreement, in deviations of a step's change
-CONFOUNDED = 0.4  # the share of the errors' variance
-ROUGH = 0.02  # the median of that, past which predicted failures have proved unreliable
 NOTICEABLE = 0.005  # the share of a change that actions must explain; small effects add up
 
 
@@ -70,6 +67,7 @@ class Simulator(Trainable):
         self.sampler = WindowSampler(data, 1, 1, torch.device("cpu"))
         self.rewards = self.sampler.tensor(data.rewards)
         least, most = float(data.rewards.min()), float(data.rewards.max())
+        # Costs can grow past the logged ones. Gains are not believed to.
         self.reward_range = least - (most - least) * (least < 0), most
         self.goes_on = torch.ones(data.steps, dtype=torch.bool)
         self.goes_on[data.ends - 1] = False
@@ -117,7 +115,7 @@ class Simulator(Trainable):
         means, log_stds, logits = (x[:, :TRANSITIONS] for x in guess[:3])
         known = self.goes_on[fair][..., None].repeat(1, 1, means.shape[-1])
         known[..., -1] = True
-        errors = means - (self._outcomes(fair) - self.centre) / self.spread.clamp(min=1e-30)
+        errors = means - self.standard_outcomes(fair)
         # Squared error in units of each element's own noise would ignore whatever is hard to fit.
         surprise = surprise_of(errors.detach().square(), log_stds)
         weights = (-log_stds.detach()).exp().clamp(max=10)
@@ -134,59 +132,6 @@ class Simulator(Trainable):
         return [Phase(self.loss, chosen, annealed)]
 
     @torch.no_grad()
-    def finish(self) -> None:
-        data, (starts, ends) = self.data, pieces(self.data)
-        assert data.rewards is not None and data.returns is not None
-        rates = logged_outcomes(data) if data.continuing else data.returns / data.lengths
-        self.worst_rate = min(float(rates.min()), 0.0 if data.terminated.any() else np.inf)
-        """What a step earns in the poorest episode, or after a termination."""
-        doubts = self._doubt(self._logged(data.some_rows()[::5]))
-        self.usual_doubt = max(HARMLESS, float(doubts.quantile(0.99)))
-        self.rough = float(doubts.median()) > ROUGH
-        """Whether its small errors can add up to a failure that the real task would not have."""
-        self.usual_spread = float(data.rewards.std()) * (
-            1 if data.continuing else data.typical_length
-        )
-        """What returns would differ by if rewards held as they are for a whole episode."""
-        self._check_unseen(starts, ends)
-
-    def _check_unseen(self, starts: np.ndarray, ends: np.ndarray) -> None:
-        """Each piece is judged by the member that has not seen it."""
-        unseen = np.flatnonzero(np.arange(len(starts)) % FOLDS < MEMBERS)
-        unseen = unseen[:: max(1, self.data.steps // (2 * CHECKED_ROWS)) | 1]
-        lengths = np.minimum(ends - starts, CHECKED_ROWS // MEMBERS)[unseen]
-        rows = torch.from_numpy(rows_of(starts[unseen], lengths))
-        owners = torch.from_numpy(np.repeat(np.arange(len(unseen)), lengths))
-        members = torch.from_numpy(unseen % FOLDS)[owners]
-        guesses = self._logged(rows.numpy()).means[members, torch.arange(len(rows))]
-        outcomes = (self._outcomes(rows) - self.centre) / self.spread.clamp(min=1e-30)
-        errors = (outcomes - guesses) * (self.spread > 0)
-        errors[:, :-1] *= self.goes_on[rows, None]
-
-        def totals(x: Tensor) -> Tensor:
-            return x.new_zeros(len(unseen), *x.shape[1:]).index_add(0, owners, x)
-
-        def within(x: Tensor) -> Tensor:
-            return x - (totals(x) / torch.from_numpy(lengths)[:, None])[owners]
-
-        missed = float((totals(errors[:, -1]) * self.spread[-1]).square().mean())
-        returns = totals(self.rewards[rows].double())
-        variance = max(
-            float(returns.var(correction=0)), (0.05 * float(self.spread[-1]) * lengths.mean()) ** 2
-        )
-        self.explained = 1 - missed / variance if variance else 1.0
-        """The share of the variance in returns that the predicted rewards account for."""
-
-        actions, errors = within(self.encode_action(self.sampler.actions_at(rows))), within(errors)
-        left = unexplained(errors.double(), actions.double()).square().mean(0)
-        chance = actions.shape[1] / max(1, len(rows) - len(unseen))
-        gained, whole = errors.square().mean(0) - left, errors.square().mean(0)
-        self.confounded = bool(
-            ((gained > (CONFOUNDED + 3 * chance) * whole) & (gained > 0.01)).any()
-        )
-        """Whether, within episodes, the errors follow the actions."""
-
-    @torch.no_grad()
     def step(
         self,
         observations: Tensor,
@@ -198,10 +143,8 @@ class Simulator(Trainable):
         """Each row follows its own one of the `members` [n], with its share of the `noise` [n]."""
         guess, counts = self(observations, actions), self.encode.counts
         means, log_stds, logits, ending = (x[members, torch.arange(len(members))] for x in guess)
-        means = means + noise[:, None] * log_stds.exp() * torch.randn(
-            means.shape, generator=generator
-        )
-        outcomes = self.centre + self.spread * means
+        jitter = noise[:, None] * log_stds.exp() * torch.randn(means.shape, generator=generator)
+        outcomes = self.centre + self.spread * (means + jitter)
         scores = logits + gumbel(torch.randn(logits.shape, generator=generator))
         scaled = self.encode(observations)[:, : self.encode.continuous_size] + outcomes[:, :-1]
         following = self.encode.decode(scaled, scores.split(counts, -1) if counts else ())
@@ -210,16 +153,19 @@ class Simulator(Trainable):
             observations=following.clamp(self.low, self.high),
             rewards=outcomes[:, -1].clamp(*self.reward_range),
             ending=(ending - np.log(oversampling)).sigmoid() * bool(len(self.endings)),
-            doubt=self._doubt(guess),
+            doubt=self.doubt(guess),
         )
 
-    def _logged(self, rows: np.ndarray) -> Guess:
+    def logged(self, rows: np.ndarray) -> Guess:
         places = torch.from_numpy(rows)
         return self(self.sampler.observations(places), self.sampler.actions_at(places))
 
-    def _doubt(self, guess: Guess) -> Tensor:
+    def doubt(self, guess: Guess) -> Tensor:
         means = guess.means * (self.spread > 0)
         return torch.cat([means, guess.logits.sigmoid()], -1).var(0).mean(-1).sqrt()
+
+    def standard_outcomes(self, rows: Tensor) -> Tensor:
+        return (self._outcomes(rows) - self.centre) / self.spread.clamp(min=1e-30)
 
     def _outcomes(self, rows: Tensor) -> Tensor:
         """The change in each continuous element, in its standard deviations, then the reward."""

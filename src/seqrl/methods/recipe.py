@@ -23,7 +23,7 @@ def recipe(settings: Any, data: Dataset) -> dict[str, Any]:
         "batch_size": lambda: max(8, STEPS_IN_A_BATCH // _context(settings)),
         "timestep_embedding": lambda: _scripted(data) > 0.25,
         # On short logs the input noise already does this job.
-        "weight_decay": lambda: round(0.3 - 0.29 * _scarcity(data), 3),
+        "weight_decay": lambda: round(0.3 - 0.29 * scarcity(data), 3),
         "input_noise": lambda: _input_noise(data),
         "return_noise": lambda: _return_noise(data),
         "return_encoding": lambda: "total" if _rewards_come_late(data) else "rate",
@@ -76,10 +76,10 @@ def _input_noise(data: Dataset) -> float:
     if not (varies := now.var(0) > 0).any():
         return 0.0
     pace = np.sqrt(np.mean((then - now).var(0)[varies] / now.var(0)[varies]))
-    return round(_scarcity(data) * 0.025 / max(float(pace), 0.125), 3)
+    return round(scarcity(data) * 0.025 / max(float(pace), 0.125), 3)
 
 
-def _scarcity(data: Dataset) -> float:
+def scarcity(data: Dataset) -> float:
     """1 up to ten thousand steps, which a model can learn by heart, then falling."""
     return min(1.0, math.sqrt(10_000 / data.steps))
 

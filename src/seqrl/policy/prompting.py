@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -48,10 +49,20 @@ def closest_task(
 
 
 def action_error(policy: "Policy", data: Dataset) -> float:
-    """On the first steps of `data`. Guessing the mean of a continuous action gives 1."""
+    """On the first steps of `data`, as a multiple of the error of the usual action."""
     starts, ends = data.starts[:EPISODES], data.ends[:EPISODES]
     lengths, make_stepper = np.minimum(ends - starts, STEPS), policy.unconverted().stepper_factory()
     commands = in_hindsight(policy, make_stepper(1).inputs, data, starts, ends)
     actions = replay(make_stepper, data, starts, lengths, commands)
     logged = data.packed_actions(rows_of(starts, lengths))
-    return distance(data.action_space, np.where(logged.std(0), logged.std(0), 1), actions, logged)
+    apart = partial(distance, data.action_space, np.where(logged.std(0), logged.std(0), 1), logged)
+    usual = [
+        _commonest(x) if n else x.mean()
+        for x, n in zip(logged.T, data.action_space.categories, strict=True)
+    ]
+    return apart(actions) / max(apart(np.array(usual)), 1e-9)
+
+
+def _commonest(values: np.ndarray) -> float:
+    distinct, counts = np.unique(values, return_counts=True)
+    return float(distinct[counts.argmax()])

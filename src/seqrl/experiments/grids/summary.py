@@ -153,25 +153,25 @@ def on_one_scale(runs: Sequence[Score]) -> tuple[Scores, str]:
 
 def summarise(grid: Grid, outcomes: list[Outcome]) -> GridResult:
     groups: dict[str, list[Score]] = {}
+    incomplete: dict[str, set[str]] = {}
     for x in outcomes:
-        if x.mean_return is not None:
-            # Estimates and measurements must not meet in one mean.
-            name = ", ".join(
-                filter(
-                    None,
-                    [grid.data[x.cell.data].group, "" if x.cell.env else "estimated from the data"],
-                )
-            )
+        # Estimates and measurements must not meet in one mean.
+        words = [grid.data[x.cell.data].group, "" if x.cell.env else "estimated from the data"]
+        name = ", ".join(filter(None, words))
+        if x.mean_return is None:
+            incomplete.setdefault(name, set()).add(x.cell.label)
+        else:
             figures = x.model_dump(include={"mean_return", "normalized_score", "logged_range"})
-            groups.setdefault(name, []).append(
-                Score(label=x.cell.label, data=x.cell.data, **figures)
-            )
+            score = Score(label=x.cell.label, data=x.cell.data, **figures)
+            groups.setdefault(name, []).append(score)
     published: dict[str, dict[str, float]] = {}
     for label, scores in [*((x.label, x.published) for x in grid.methods), *grid.quoted.items()]:
         published.setdefault(label, {}).update(scores)
-    incomplete = {x.cell.label for x in outcomes if x.mean_return is None}
     return GridResult(
-        groups={name: compare(*on_one_scale(runs), incomplete) for name, runs in groups.items()},
+        groups={
+            name: compare(*on_one_scale(runs), incomplete.get(name, ()))
+            for name, runs in groups.items()
+        },
         published={label: x for label, x in published.items() if x},
         cells=outcomes,
         failed=sum(not x.data_sha256 for x in outcomes),

@@ -31,6 +31,8 @@ class Finding(NamedTuple):
         result = self.entry.result
         if result["default_request"]:
             return ""
+        if changed := result.get("changed"):
+            return f"run with {changed}"
         targets = (result.get(name) for name in ("target", "target_return", "target_reward"))
         return next(
             (f"asked for {x:g}" for x in targets if x is not None), "given a goal or a horizon"
@@ -81,7 +83,9 @@ class Subject:
     def finding(self) -> Finding | None:
         if played := self.latest("eval"):
             per = played.result["lengths"] if self.task.continuing else 1
-            return Finding(mean_interval(np.divide(played.result["returns"], per)), True, played)
+            return Finding(
+                mean_interval(np.divide(played.result["logged_returns"], per)), True, played
+            )
         if (judged := self.latest("estimate")) and judged.result["interval"]:
             return Finding(
                 Interval(judged.result["estimated_return"], *judged.result["interval"]),
@@ -124,7 +128,8 @@ def _label(subjects: list[Subject]) -> None:
         config, task, finding = x.policy.config, x.task, x.finding
         plan = (x.policy.folder and stored_plan(x.policy.folder)) or config.provenance
         data = (task.name, task.sketch, task.mean_outcome, config.provenance.get("parent"))
-        key = (config.method, config.settings, plan.get("steps") or plan.get("seconds"), data)
+        recipe = (config.method, config.settings, plan.get("steps") or plan.get("seconds"))
+        key = (config.provenance.get("selection", {}).get("asked", recipe), data)
         alike.setdefault(repr((key, finding.asked if finding else "")), []).append(x)
     taken = set()
     for first, *others in alike.values():
