@@ -93,6 +93,7 @@ def compare(scores: Scores, scale: str, incomplete: Container[str] = ()) -> Comp
     """The runs that lack a score tend to be the worst, so `incomplete` methods are not ranked."""
     datasets = {name for own in scores.values() for name in own}
     ranked = [label for label in scores if label not in incomplete]
+    ranked.sort(key=lambda label: -len(scores[label]))
     pairs = list(itertools.combinations(ranked, 2))
     beats = []
     for first, second in pairs if len(ranked) <= MOST_COMPARED else pairs[: len(ranked) - 1]:

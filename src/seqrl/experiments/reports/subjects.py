@@ -103,11 +103,10 @@ def subjects_in(given: Iterable[str | os.PathLike[str]]) -> list[Subject]:
         raise SeqrlError("There are no finished runs to report on. Name at least one.")
     short = [x.resolve().name for x in folders]
     shared = Path(os.path.commonpath([x.resolve() for x in folders]))
-    names = (
-        short
-        if len(set(short)) == len(short)
-        else [x.resolve().relative_to(shared).as_posix() for x in folders]
-    )
+    pairs = zip(short, folders, strict=True)
+    names = [
+        x if short.count(x) == 1 else y.resolve().relative_to(shared).as_posix() for x, y in pairs
+    ]
     subjects = []
     for name, folder in zip(names, folders, strict=True):
         policy = load_policy(folder)
