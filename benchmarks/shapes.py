@@ -6,7 +6,6 @@ python benchmarks/shapes.py
 import json
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import h5py
@@ -47,18 +46,16 @@ def write_random_episodes(path, steps, observations, actions):
 def measure(folder, steps, observations, actions, context):
     write_random_episodes(path := folder / "data.hdf5", steps, observations, actions)
     options = ["--out", folder / "run", "--steps", 1, "--model.context", context]
-    began = time.perf_counter()
     peak = last_json([sys.executable, "-c", COMMAND, "train", path, *options])
-    command = time.perf_counter() - began
     prepared = json.loads((folder / "run/config.json").read_text())["provenance"]["seconds"]
     update = update_seconds(seqrl.SlimDT(context=context), seqrl.load_dataset(path), seconds=0.5)
     action = action_seconds(seqrl.load_policy(folder / "run"), seconds=0.3)
     sizes = (f"{size / 2**20:,.0f} MB" for size in (path.stat().st_size, peak))
-    return *map(shown, (prepared, command, update, action)), *sizes
+    return *map(shown, (prepared, update, action)), *sizes
 
 
 if __name__ == "__main__":
-    times = "Preparing", "Whole command", "Update", "Action"
+    times = "Preparing", "Update", "Action"
     print_header("Steps", "Observations", "Context", *times, "Data", "Peak memory")
     for shape in SHAPES:
         with tempfile.TemporaryDirectory() as folder:
