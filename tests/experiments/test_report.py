@@ -62,7 +62,7 @@ def test_in_a_browser_at_desktop_and_phone_widths(page):
                 tab.inner_text("#sweeps details"),
             )
             assert tab.evaluate("document.documentElement.scrollWidth") == width
-            assert "bc-0 and 1 more 95% over 2 runs" in tab.inner_text("#comparison")
+            assert "bc-0 and 1 more\n95% over 2 runs" in tab.inner_text("#comparison")
             assert "Action error, held out" in tab.inner_text("#estimates")
 
 
