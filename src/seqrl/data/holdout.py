@@ -41,7 +41,8 @@ def sketch(data: Dataset, earlier: Iterable[str] = ()) -> str:
     """The smallest hashes of the data and of `earlier` sketches: a fair sample, which any other
     file can be checked against."""
     marks, _ = _marks(data)
-    marks = np.unique(np.concatenate([marks, *map(_opened, earlier)]))[:SKETCH_SIZE]
+    marks = np.sort(np.concatenate([marks, *map(_opened, earlier)]))
+    marks = marks[np.append(True, marks[1:] != marks[:-1])][:SKETCH_SIZE]  # np.unique is far slower
     return base64.b64encode(marks.astype("<u8").tobytes()).decode()
 
 
@@ -65,15 +66,16 @@ def _opened(stored: str) -> np.ndarray:
 def _marks(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Hashes of the `RUN` rows from each episode's start, or from any row of a continuing log; and
     those first rows. Values are rounded, so that a log that was exported again is still known."""
-    rng, rows = np.random.PCG64(0), data.starts
-    if data.continuing:
-        hashes = _row_hashes(data, slice(None))
-        padded = np.append(hashes, np.zeros(RUN - 1, np.uint64))
-        runs, rows = np.lib.stride_tricks.sliding_window_view(padded, RUN), np.arange(data.steps)
-    else:
-        places = np.minimum(rows[:, None] + np.arange(RUN), data.ends[:, None] - 1)
-        runs = _row_hashes(data, places.ravel()).reshape(-1, RUN)
-    return np.einsum("ij,j->i", runs, rng.random_raw(RUN) | np.uint64(1)), rows
+    rows = np.arange(data.steps) if data.continuing else data.starts
+    last, marks = (
+        data.steps - 1 if data.continuing else data.ends - 1,
+        np.zeros(len(rows), np.uint64),
+    )
+    every = _row_hashes(data, slice(None)) if RUN * len(rows) > data.steps else None
+    for offset, factor in enumerate(np.random.PCG64(0).random_raw(RUN) | np.uint64(1)):
+        places = np.minimum(rows + offset, last)
+        marks += factor * (_row_hashes(data, places) if every is None else every[places])
+    return marks, rows
 
 
 def _row_hashes(data: Dataset, rows: slice | np.ndarray) -> np.ndarray:
