@@ -4,7 +4,7 @@ import numpy as np
 
 from seqrl.data.dataset import Dataset, rows_of
 from seqrl.data.holdout import pieces, provenance_of
-from seqrl.policy.crowd import distance, in_hindsight, replay
+from seqrl.policy.crowd import distance, in_hindsight, replay, usual_action
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Commands, Request
 from seqrl.records import Record
@@ -89,15 +89,14 @@ def _baselines(data: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:
     )
     scale = np.where(known.std(0), known.std(0), 1)
     known, asked = known / scale, asked / scale
-    solver, usual, linear = np.linalg.pinv(known.T @ known, hermitian=True), [], []
-    for column, choices in zip(data.packed_actions(fitted).T, space.categories, strict=True):
+    solver, linear = np.linalg.pinv(known.T @ known, hermitian=True), []
+    usual = usual_action(space, actions := data.packed_actions(fitted))
+    for column, choices in zip(actions.T, space.categories, strict=True):
         if choices:
-            values, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+            values, codes = np.unique(column, return_inverse=True)
             sums = np.stack([np.bincount(codes, x) for x in known.T])
-            usual.append(values[counts.argmax()])
             linear.append(values[(asked @ (solver @ sums)).argmax(1)])
         else:
-            usual.append(column.mean())
             linear.append(asked @ (solver @ (known.T @ column)))
     first = np.isin(rows, data.starts)[:, None]
     return {

@@ -104,3 +104,12 @@ def distance(space: Space, spread: Any, a: np.ndarray, b: np.ndarray) -> float:
     `spread` for a continuous one, and the share that differ for a discrete one."""
     root_mean_square = np.sqrt(np.square(a - b).mean(0)) / np.where(spread, spread, np.inf)
     return float(np.where(space.categories, (a != b).mean(0), root_mean_square).mean())
+
+
+def usual_action(space: Space, actions: np.ndarray) -> np.ndarray:
+    """[A] Of packed actions [n, A]: the mean of a continuous element, and the mode of others."""
+    usual = actions.mean(0)
+    for i in np.flatnonzero(space.categories):
+        values, counts = np.unique(actions[:, i], return_counts=True)
+        usual[i] = values[counts.argmax()]
+    return usual

@@ -11,7 +11,7 @@ from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset, rows_of
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
-from seqrl.policy.crowd import distance, in_hindsight, replay
+from seqrl.policy.crowd import distance, in_hindsight, replay, usual_action
 
 if TYPE_CHECKING:
     from seqrl.policy.policy import Policy
@@ -56,13 +56,4 @@ def action_error(policy: "Policy", data: Dataset) -> float:
     actions = replay(make_stepper, data, starts, lengths, commands)
     logged = data.packed_actions(rows_of(starts, lengths))
     apart = partial(distance, data.action_space, np.where(logged.std(0), logged.std(0), 1), logged)
-    usual = [
-        _commonest(x) if n else x.mean()
-        for x, n in zip(logged.T, data.action_space.categories, strict=True)
-    ]
-    return apart(actions) / max(apart(np.array(usual)), 1e-9)
-
-
-def _commonest(values: np.ndarray) -> float:
-    distinct, counts = np.unique(values, return_counts=True)
-    return float(distinct[counts.argmax()])
+    return apart(actions) / max(apart(usual_action(data.action_space, logged)), 1e-9)
