@@ -63,12 +63,12 @@ def test_a_newer_version_is_refused(tmp_path):
     def raised(name, file, inside=None):
         path = shutil.copytree(STORED / name, tmp_path / name) / file
         content = json.loads(path.read_text())
-        (content[inside] if inside else content).update(format_version=2, more="unknown")
+        (content[inside] if inside else content).update(format_version=99, more="unknown")
         path.write_text(json.dumps(content))
         return tmp_path / name
 
     table = pyarrow.parquet.read_table(STORED / "log.parquet")
-    newer = table.replace_schema_metadata({"seqrl": '{"format_version": 2}'})
+    newer = table.replace_schema_metadata({"seqrl": '{"format_version": 99}'})
     pyarrow.parquet.write_table(newer, tmp_path / "log.parquet")
     for opening in (
         lambda: seqrl.load_policy(raised("slimdt", "config.json")),
@@ -78,5 +78,5 @@ def test_a_newer_version_is_refused(tmp_path):
         lambda: seqrl.load_dataset(raised("orders", "data/metadata.json", "seqrl")),
         lambda: seqrl.load_dataset(tmp_path / "log.parquet"),
     ):
-        with pytest.raises(seqrl.SeqrlError, match=r"format version 2.*Upgrade seqrl"):
+        with pytest.raises(seqrl.SeqrlError, match=r"format version 99.*Upgrade seqrl"):
             opening()

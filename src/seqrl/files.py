@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,19 @@ def check_new_file(path: Path, overwrite: bool) -> None:
             f"{path} already exists. Choose another path, or replace it with --overwrite "
             "(overwrite=True)."
         )
+
+
+def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse to write over a file or folder that is being read, by whatever name or link."""
+    if not path.exists():
+        return
+    for read in (x.resolve() for x in inputs if x.exists()):
+        holds = any(path.samefile(x) for x in (read, *read.parents))
+        if holds or any(read.samefile(x) for x in path.resolve().parents):
+            raise SeqrlError(
+                f"Writing {path} would replace {read.name}, or a part of it, which this command "
+                "reads. Choose another path."
+            )
 
 
 def read_own_json(path: Path) -> dict[str, Any] | None:

@@ -7,6 +7,7 @@ from seqrl.errors import SeqrlError
 
 if TYPE_CHECKING:
     from seqrl.data.dataset import Dataset
+    from seqrl.data.reading import Reading
 
 # Each field of TableOptions, with what follows its flag (None for a switch) and its help.
 TABLE_FLAGS = {
@@ -57,11 +58,15 @@ def table_options(args: Namespace) -> dict[str, Any]:
     return {name: x for name, x in vars(args).items() if name in TABLE_FLAGS}
 
 
-def read_data(args: Namespace, sources: list[str] | None = None) -> "Dataset":
-    from seqrl.data.loading import load_dataset
+def read_data(
+    args: Namespace, sources: list[str] | None = None, like: "Reading | None" = None
+) -> "Dataset":
+    from seqrl.data.loading import read_like
+    from seqrl.data.reading import Reading
 
     sources = sources or args.data
-    return load_dataset(sources[0] if len(sources) == 1 else sources, **table_options(args))
+    source = sources[0] if len(sources) == 1 else sources
+    return read_like(source, like or Reading(), **table_options(args))
 
 
 def read_each(args: Namespace) -> list["Dataset"]:

@@ -7,11 +7,13 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from seqrl.data.arrays import as_arrays, as_column, common_length, episode_ends, shaped
+from seqrl.data.reading import Reading
 from seqrl.data.spaces import LARGEST_VALUE, Space, Tree, nest, walk
 from seqrl.errors import SeqrlError
 
@@ -39,6 +41,8 @@ class Dataset:
     """[E, ...] What followed each episode's last action, where the source kept it."""
     legal_actions: np.ndarray | None = None
     """[N, L] Which categories were allowed, those of all categorical actions side by side."""
+    probabilities: np.ndarray | None = None
+    """[N] The probability, or density, with which the logging policy took each action."""
     horizon: int | None = None
     """The time limit that the source declares."""
     continuing: bool = False
@@ -49,6 +53,9 @@ class Dataset:
     """[N] Flags by name, which a method has taken out of the observation to use as labels."""
     env_id: str | None = None
     source: str = "arrays"
+    paths: tuple[Path, ...] = ()
+    """The files and folders that it was read from, which no command may replace."""
+    reading: Reading = field(default_factory=Reading)
     notes: tuple[str, ...] = ()
     """What the reader decided, for the user to see."""
 
@@ -63,6 +70,7 @@ class Dataset:
         truncations: Any = None,
         final_observations: Tree | None = None,
         legal_actions: Any = None,
+        probabilities: Any = None,
         observation_space: "gymnasium.Space | Space | None" = None,
         action_space: "gymnasium.Space | Space | None" = None,
         horizon: int | None = None,
@@ -78,6 +86,7 @@ class Dataset:
         observations = as_arrays(observations, "observations")
         actions = as_arrays(actions, "actions")
         columns = {"rewards": rewards, "terminations": terminations, "truncations": truncations}
+        columns["probabilities"] = probabilities
         flat = {name: as_column(x, name) for name, x in columns.items() if x is not None}
         legal = None if legal_actions is None else as_arrays(legal_actions, "legal_actions")
         rows = {"observations": observations, "actions": actions, "legal_actions": legal, **flat}
@@ -105,6 +114,7 @@ class Dataset:
             action_space=action_space,
             final_observations=final_observations,
             legal_actions=None if legal is None else legal.astype(bool, copy=False),
+            probabilities=flat.get("probabilities"),
             horizon=None if horizon is None else int(horizon),
             continuing=continuing,
             notes=() if continuing else notes,
@@ -135,7 +145,7 @@ class Dataset:
         def cut(tree: Tree, part: Any) -> Tree:
             return None if tree is None else nest({path: x[part] for path, x in walk(tree)})
 
-        by_row = ("observations", "actions", "rewards", "legal_actions")
+        by_row = ("observations", "actions", "rewards", "legal_actions", "probabilities")
         return self.replace(
             **{name: cut(getattr(self, name), rows) for name in by_row},
             **{x: cut(getattr(self, x), episodes) for x in ("terminated", "final_observations")},
@@ -158,6 +168,16 @@ class Dataset:
     @cached_property
     def starts(self) -> np.ndarray:
         return self.ends - self.lengths
+
+    @property
+    def terminations(self) -> np.ndarray:
+        """[N] True on the last row of each episode that the task ended."""
+        return flags_at(self.ends[self.terminated] - 1, self.steps)
+
+    @property
+    def truncations(self) -> np.ndarray:
+        """[N] True on the last row of every other episode."""
+        return flags_at(self.ends[~self.terminated] - 1, self.steps)
 
     @cached_property
     def typical_length(self) -> int:
@@ -267,6 +287,11 @@ class Dataset:
                         )
         if self.rewards is not None:
             self._check_finite(self.rewards, "rewards")
+        if self.probabilities is not None:
+            self._check_finite(self.probabilities, "probabilities")
+            if self.probabilities.min() < 0:
+                place = self.locate(int(self.probabilities.argmin()))
+                raise SeqrlError(f"probabilities is negative at {place}. Do not give logarithms.")
         for _, array in walk(
             self.final_observations if self.final_observations is not None else ()
         ):
@@ -307,6 +332,12 @@ class Dataset:
                         "legal_actions. Row t of the mask must describe the action of row t."
                     )
                 offset += int(leaf.high[i] - leaf.low[i]) + 1
+
+
+def flags_at(rows: np.ndarray, count: int) -> np.ndarray:
+    flags = np.zeros(count, bool)
+    flags[rows] = True
+    return flags
 
 
 def rows_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 from seqrl.data.dataset import Dataset
 from seqrl.data.formats import FORMATS, read_known_format
 from seqrl.data.ids import fetch
+from seqrl.data.reading import Reading
 from seqrl.errors import SeqrlError
 
 
@@ -16,7 +17,13 @@ def load_dataset(source: Any, *, continuing: bool = False, **table_options: Any)
     `continuing` says that the task never ends. `table_options` are the fields of
     `seqrl.data.tables.TableOptions`, and apply to tables only.
     """
-    table_options = {name: x for name, x in table_options.items() if x is not None}
+    return read_like(source, Reading(), continuing=continuing, **table_options)
+
+
+def read_like(source: Any, like: Reading, **options: Any) -> Dataset:
+    """Read `source` as an earlier log was read. Any `options` that are given come first."""
+    table_options = {name: x for name, x in options.items() if x is not None}
+    continuing = bool(table_options.pop("continuing", False) or like.options.get("continuing"))
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path is not None:
         # Only text can be an id, and a file of that name comes first.
@@ -27,12 +34,16 @@ def load_dataset(source: Any, *, continuing: bool = False, **table_options: Any)
                     f"{source} is not a table, so {', '.join(table_options)} cannot apply to it. "
                     "Leave out the table options."
                 )
+            data = data.replace(paths=((fetched or path).absolute(),))
             return data.replace(source=source) if fetched else data
 
     from seqrl.data.tables import TableOptions, is_table, read_table
 
     if is_table(source):
-        return read_table(source, TableOptions(continuing=continuing, **table_options))
+        table_options = like.options | table_options | {"continuing": continuing}
+        data = read_table(source, TableOptions(**table_options))
+        paths = (path.absolute(),) if path else ()
+        return data.replace(reading=Reading(options=table_options), paths=paths)
     if isinstance(source, list):
         raise SeqrlError(
             "Several sources can be read together only if each is a table that exists. Check the "
@@ -54,5 +65,5 @@ def load_dataset(source: Any, *, continuing: bool = False, **table_options: Any)
     )
 
 
-def as_dataset(data: Any) -> Dataset:
-    return data if isinstance(data, Dataset) else load_dataset(data)
+def as_dataset(data: Any, like: Reading | None = None) -> Dataset:
+    return data if isinstance(data, Dataset) else read_like(data, like or Reading())

@@ -1,7 +1,24 @@
-"""Short names for datasets."""
+"""Names of columns and datasets: matching, ordering and listing them."""
 
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
+from typing import Any
+
+
+def key_of(name: str) -> str:
+    """Names match whatever their letter case, and a space is as good as an underscore."""
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+def natural_order(text: str) -> list[Any]:
+    """A sort key that puts log2 before log10."""
+    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d{1,30})", text))]
+
+
+def listed(names: Sequence[str], most: int = 30) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(name[:80] for name in names[:most]) + more
 
 
 def names_of(sources: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from seqrl.data.dataset import Dataset, chunks
+from seqrl.data.reading import Reading
 from seqrl.data.returns import Outlook
 from seqrl.data.spaces import Space
 from seqrl.records import Record
@@ -63,6 +64,7 @@ class Task(Record):
     """What `goal=` takes, for a policy that has goals."""
     skills: tuple[str, ...] = ()
     """The names that `skills=` takes."""
+    reading: Reading = Reading()
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
@@ -89,6 +91,7 @@ class Task(Record):
             steps=data.steps,
             episodes=data.episodes,
             skills=tuple(data.skills),
+            reading=data.reading,
         )
 
     @classmethod

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from seqrl.data.naming import listed
 from seqrl.data.spaces import Label, Leaf, Space, Tree
 from seqrl.data.tables.scan import Block
-from seqrl.data.tables.table import listed
 from seqrl.errors import SeqrlError
 
 FEW = 20  # whole numbers with no more distinct values than this may be categories

@@ -7,11 +7,12 @@ from unicodedata import normalize
 
 import numpy as np
 
+from seqrl.data.naming import listed
 from seqrl.data.tables.cells import NO_VALUE, looks_numeric
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.roles import Roles
 from seqrl.data.tables.scan import Block, NumberAmongWords, Rows, scan
-from seqrl.data.tables.table import Table, listed
+from seqrl.data.tables.table import Table
 from seqrl.data.tables.times import choose_reading, holds_dates
 from seqrl.errors import SeqrlError
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from seqrl.data.naming import natural_order
 from seqrl.data.tables.log import Log
 from seqrl.data.tables.options import TableOptions
-from seqrl.data.tables.sources import natural_order
 from seqrl.data.tables.times import DAY, unfold, zone_of
 from seqrl.errors import SeqrlError
 

@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from seqrl.data.dataset import CHUNK_VALUES, Dataset
+from seqrl.data.naming import key_of
 from seqrl.data.spaces import Leaf, Space
 from seqrl.data.storage import FORMAT_VERSION, allocate
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.scan import Block, Rows, scan
 from seqrl.data.tables.sources import METADATA_KEY
-from seqrl.data.tables.table import MAX_COLUMNS, Table, key_of
+from seqrl.data.tables.table import MAX_COLUMNS, Table
 from seqrl.errors import SeqrlError, newer_format
 from seqrl.files import PARTIAL
 from seqrl.records import Record

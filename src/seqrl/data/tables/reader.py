@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqrl.data.dataset import LARGEST_VALUE, Dataset
+from seqrl.data.naming import listed
 from seqrl.data.spaces import Space, Tree
 from seqrl.data.tables.continuing import cut_at_gaps, resample
 from seqrl.data.tables.endings import infer_terminated
@@ -21,7 +22,7 @@ from seqrl.data.tables.roles import Roles, find_roles
 from seqrl.data.tables.scan import Block, gather
 from seqrl.data.tables.sources import open_tables, source_name
 from seqrl.data.tables.sql import connect
-from seqrl.data.tables.table import Table, listed
+from seqrl.data.tables.table import Table
 from seqrl.data.tables.times import zone_of
 from seqrl.errors import SeqrlError
 

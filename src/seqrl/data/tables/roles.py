@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from seqrl.data.naming import key_of, listed
 from seqrl.data.tables.expression import Expression
 from seqrl.data.tables.options import TableOptions, flag
-from seqrl.data.tables.table import Column, Table, key_of, listed
+from seqrl.data.tables.table import Column, Table
 from seqrl.errors import SeqrlError
 
 

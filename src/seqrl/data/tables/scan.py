@@ -7,11 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from seqrl.data.dataset import LARGEST_VALUE, chunks
+from seqrl.data.naming import listed
 from seqrl.data.spaces import MAX_CATEGORIES
 from seqrl.data.storage import allocate
 from seqrl.data.tables.cells import NO_VALUE, decimal_mark, flag_sql, looks_numeric, number_sql
 from seqrl.data.tables.sql import refusing_damage
-from seqrl.data.tables.table import Table, listed
+from seqrl.data.tables.table import Table
 from seqrl.data.tables.times import seconds_sql
 from seqrl.errors import SeqrlError
 

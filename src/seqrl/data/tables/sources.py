@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from seqrl.data.naming import listed, natural_order
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.sql import LONGEST_LINE, file_literal, literal, refusing_damage
-from seqrl.data.tables.table import Table, listed
+from seqrl.data.tables.table import Table
 from seqrl.data.tables.text import SEPARATORS, find_layout, line_of, plain_text
 from seqrl.errors import SeqrlError
 
@@ -41,11 +42,6 @@ def source_name(source: Any) -> str:
     if isinstance(source, str | os.PathLike):
         return Path(source).absolute().name
     return "data frame"
-
-
-def natural_order(text: str) -> list[Any]:
-    """A sort key that puts log2 before log10."""
-    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d{1,30})", text))]
 
 
 def open_tables(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from seqrl.data.naming import key_of, listed
 from seqrl.data.tables.sql import literal, refusing_damage
 from seqrl.errors import SeqrlError
 
@@ -14,16 +15,6 @@ if TYPE_CHECKING:
 
 SAMPLE_ROWS = 500
 MAX_COLUMNS = 10_000
-
-
-def key_of(name: str) -> str:
-    """Names match whatever their letter case, and a space is as good as an underscore."""
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
-
-
-def listed(names: Sequence[str], most: int = 30) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(name[:80] for name in names[:most]) + more
 
 
 @dataclass(frozen=True)
