@@ -4,7 +4,6 @@ Row t holds the observation, the action taken on seeing it, and the reward that 
 """
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from seqrl.data.arrays import as_arrays, as_column, common_length, episode_ends, shaped
+from seqrl.data.chunking import chunks, flags_at, rows_of
+from seqrl.data.cleaning import cleaned
 from seqrl.data.reading import Reading
 from seqrl.data.spaces import LARGEST_VALUE, Space, Tree, nest, walk
 from seqrl.errors import SeqrlError
@@ -20,7 +21,6 @@ from seqrl.errors import SeqrlError
 if TYPE_CHECKING:
     import gymnasium
 
-CHUNK_VALUES = 2**20
 SAMPLE_ROWS = 50_000
 
 
@@ -75,13 +75,15 @@ class Dataset:
         action_space: "gymnasium.Space | Space | None" = None,
         horizon: int | None = None,
         continuing: bool = False,
+        missing: Any = "refuse",
+        sentinels: Any = None,
     ) -> Self:
         """Check flat arrays with one row a step, and split them at the end flags.
 
         Observations and actions may be dicts or tuples of arrays. Without a declared space the
         dtype decides: floats are continuous, whole-number actions are discrete, and an observation
         of strings is text. Rows after the last flag are kept as a truncated episode. Arrays of
-        numbers are not copied.
+        numbers are not copied. `missing` and `sentinels` are as for `seqrl.load_dataset`.
         """
         observations = as_arrays(observations, "observations")
         actions = as_arrays(actions, "actions")
@@ -97,6 +99,15 @@ class Dataset:
                 "the task never ends with --continuing (continuing=True)."
             )
         ends, terminated, notes = episode_ends(flat, steps)
+        fields = {"observations": observations, "actions": actions}
+        fields |= {"rewards": flat["rewards"]} if "rewards" in flat else {}
+        declared = {
+            name: x if isinstance(x, Space) else Space.from_gymnasium(x)
+            for name, x in (("observations", observation_space), ("actions", action_space))
+            if x is not None
+        }
+        fields, dropped, filled = cleaned(fields, declared, ends, missing, sentinels, continuing)
+        observations, actions = fields["observations"], fields["actions"]
         observations, observation_space = shaped(observations, observation_space, "observation")
         actions, action_space = shaped(actions, action_space, "action")
         if final_observations is not None:
@@ -107,7 +118,7 @@ class Dataset:
         data = cls(
             observations=observations,
             actions=actions,
-            rewards=flat.get("rewards"),
+            rewards=fields.get("rewards"),
             ends=ends,
             terminated=terminated,
             observation_space=observation_space,
@@ -117,8 +128,9 @@ class Dataset:
             probabilities=flat.get("probabilities"),
             horizon=None if horizon is None else int(horizon),
             continuing=continuing,
-            notes=() if continuing else notes,
+            notes=(*(() if continuing else notes), *filled),
         )
+        data = data._without(dropped) if dropped.any() else data
         data._check_values()
         return data
 
@@ -140,6 +152,11 @@ class Dataset:
         if (whole := ends == self.ends[episodes]).all():
             return part
         return part.replace(terminated=part.terminated & whole, final_observations=None)
+
+    def _without(self, dropped: np.ndarray) -> Self:
+        first = flags_at(self.starts, self.steps) | np.append(True, dropped[:-1])
+        last = flags_at(self.ends - 1, self.steps) | np.append(dropped[1:], True)
+        return self.stretches(np.flatnonzero(first & ~dropped), np.flatnonzero(last & ~dropped) + 1)
 
     def _part(self, rows: Any, episodes: Any, lengths: np.ndarray) -> Self:
         def cut(tree: Tree, part: Any) -> Tree:
@@ -277,7 +294,6 @@ class Dataset:
             ("actions", self.action_space, self.action_arrays),
         ):
             for leaf, array in zip(space.leaves, arrays, strict=True):
-                self._check_finite(array, leaf.title(role))
                 for first, chunk in chunks(array) if leaf.categorical else ():
                     if len(rows := np.flatnonzero(leaf.strays(chunk).any(1))):
                         raise SeqrlError(
@@ -285,13 +301,13 @@ class Dataset:
                             f"{self.locate(first + rows[0])}, which is outside the declared space, "
                             f"{space}. Correct the data or the space."
                         )
-        if self.rewards is not None:
-            self._check_finite(self.rewards, "rewards")
         if self.probabilities is not None:
-            self._check_finite(self.probabilities, "probabilities")
-            if self.probabilities.min() < 0:
-                place = self.locate(int(self.probabilities.argmin()))
-                raise SeqrlError(f"probabilities is negative at {place}. Do not give logarithms.")
+            valid = (self.probabilities >= 0) & (self.probabilities < LARGEST_VALUE)
+            if not valid.all():
+                raise SeqrlError(
+                    f"probabilities is {self.probabilities[valid.argmin()]} at "
+                    f"{self.locate(int(valid.argmin()))}. Give probabilities, not logarithms."
+                )
         for _, array in walk(
             self.final_observations if self.final_observations is not None else ()
         ):
@@ -302,17 +318,6 @@ class Dataset:
                 )
         if self.legal_actions is not None:
             self._check_legal(self.legal_actions)
-
-    def _check_finite(self, array: np.ndarray, name: str) -> None:
-        for first, chunk in chunks(array) if array.dtype.kind == "f" else ():
-            # NaN spreads to the extremes, and fails both comparisons.
-            if not -LARGEST_VALUE < float(chunk.min()) <= float(chunk.max()) < LARGEST_VALUE:
-                row, column = np.argwhere(~(np.abs(chunk.astype(float)) < LARGEST_VALUE))[0]
-                value = "NaN" if np.isnan(chunk[row, column]) else chunk[row, column]
-                raise SeqrlError(
-                    f"{name} holds {value} at {self.locate(first + row)}. Values must be finite "
-                    f"and below {LARGEST_VALUE:g}: correct it, or remove that episode."
-                )
 
     def _check_legal(self, legal: np.ndarray) -> None:
         expected = (self.steps, sum(self.action_space.categories))
@@ -332,22 +337,3 @@ class Dataset:
                         "legal_actions. Row t of the mask must describe the action of row t."
                     )
                 offset += int(leaf.high[i] - leaf.low[i]) + 1
-
-
-def flags_at(rows: np.ndarray, count: int) -> np.ndarray:
-    flags = np.zeros(count, bool)
-    flags[rows] = True
-    return flags
-
-
-def rows_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """All rows of some stretches, one stretch after another."""
-    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
-
-
-def chunks(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Blocks [rows, size] of `array` with their first row, so that a pass needs little memory."""
-    rows = max(1, CHUNK_VALUES // max(1, array[:1].size))
-    for first in range(0, len(array), rows):
-        chunk = array[first : first + rows]
-        yield first, chunk.reshape(len(chunk), -1)

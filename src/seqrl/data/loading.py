@@ -7,6 +7,7 @@ from typing import Any
 from seqrl.data.dataset import Dataset
 from seqrl.data.formats import FORMATS, read_known_format
 from seqrl.data.ids import fetch
+from seqrl.data.options import LogOptions
 from seqrl.data.reading import Reading
 from seqrl.errors import SeqrlError
 
@@ -28,7 +29,14 @@ def read_like(source: Any, like: Reading, **options: Any) -> Dataset:
     if path is not None:
         # Only text can be an id, and a file of that name comes first.
         fetched = fetch(source) if isinstance(source, str) and not path.exists() else None
-        if data := read_known_format(fetched or path, continuing):
+        shared = {x: table_options.pop(x) for x in LogOptions.model_fields if x in table_options}
+        known = {x: value for x, value in like.options.items() if x in LogOptions.model_fields}
+        data = read_known_format(
+            fetched or path, LogOptions.merged(known, shared, continuing=continuing)
+        )
+        if not data:
+            table_options |= shared
+        else:
             if table_options:
                 raise SeqrlError(
                     f"{source} is not a table, so {', '.join(table_options)} cannot apply to it. "

@@ -16,7 +16,7 @@ import psutil
 
 from seqrl.errors import SeqrlError
 
-FORMAT_VERSION = 1  # of what seqrl adds to the Minari folders and Parquet files that it writes
+FORMAT_VERSION = 2  # of what seqrl adds to the Minari folders and Parquet files that it writes
 SMALL_BYTES = 2**22  # not worth a look at the free memory
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 

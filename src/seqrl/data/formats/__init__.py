@@ -5,6 +5,7 @@ from pathlib import Path
 from seqrl.data.dataset import Dataset
 from seqrl.data.formats import d3rlpy, d4rl, lerobot, minari, npz, pickled, robomimic
 from seqrl.data.formats.source import Source
+from seqrl.data.options import LogOptions
 from seqrl.errors import SeqrlError
 
 # Each module has `recognises(source)` and `read(source)`. The first to recognise a source reads it.
@@ -19,10 +20,10 @@ FORMATS = {
 }
 
 
-def read_known_format(path: Path, continuing: bool) -> Dataset | None:
+def read_known_format(path: Path, options: LogOptions) -> Dataset | None:
     """The dataset at `path`, or None if it is in none of the formats."""
     try:
-        with Source(path, continuing) as source:
+        with Source(path, options) as source:
             for module in FORMATS.values():
                 if module.recognises(source):
                     data: Dataset = module.read(source)

@@ -71,7 +71,7 @@ def read(source: Source) -> Dataset:
             f"It holds {len(lengths):,} of its {metadata['total_episodes']:,} episodes. Copy or "
             "download the dataset again."
         )
-    if (found := metadata.get("seqrl", {}).get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    if (found := metadata.get("seqrl", {}).get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
         raise newer_format("It", found, FORMAT_VERSION)
     spaces, notes = _spaces(source, metadata)
     spec = json.loads(metadata.get("env_spec") or "{}")

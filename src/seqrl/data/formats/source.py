@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from seqrl.data import storage
+from seqrl.data.options import LogOptions
 from seqrl.errors import SeqrlError
 
 ALWAYS_ALLOWED_BYTES = 2**28
@@ -30,9 +31,9 @@ class Stored(Protocol):
 class Source(ExitStack):
     """Keeps files open for a reader, and counts what they unpack to against their size."""
 
-    def __init__(self, path: Path, continuing: bool) -> None:
+    def __init__(self, path: Path, options: LogOptions) -> None:
         super().__init__()
-        self.path, self.continuing = path, continuing
+        self.path, self.options, self.continuing = path, options, options.continuing
         self._files: set[Path] = set()
         self._stored = self._unpacked = 0
         expansion = os.environ.get("SEQRL_MAX_EXPANSION", str(MAX_EXPANSION))

@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from seqrl.data.dataset import CHUNK_VALUES, Dataset
+from seqrl.data.chunking import CHUNK_VALUES
+from seqrl.data.dataset import Dataset
 from seqrl.data.naming import key_of
 from seqrl.data.spaces import Leaf, Space
 from seqrl.data.storage import FORMAT_VERSION, allocate
@@ -45,8 +46,8 @@ class Schema(Record):
             return None
         try:
             found = json.loads(metadata).get("format_version", FORMAT_VERSION)
-            schema = cls.model_validate_json(metadata) if found == FORMAT_VERSION else None
-        except (ValueError, AttributeError):
+            schema = cls.model_validate_json(metadata) if found <= FORMAT_VERSION else None
+        except (ValueError, AttributeError, TypeError):
             raise SeqrlError(f"{tables[0].name} has damaged metadata. Write it again.") from None
         if schema is None:
             raise newer_format(tables[0].name, found, FORMAT_VERSION)
@@ -132,6 +133,7 @@ def read_written(tables: Sequence[Table], schema: Schema, options: TableOptions)
         observation_space=schema.observation_space,
         action_space=schema.action_space,
         continuing=schema.continuing or options.continuing,
+        sentinels=(),
     ).replace(**schema.facts)
 
 

@@ -82,6 +82,7 @@ def _read(tables: list[Table], options: TableOptions) -> Dataset:
         observation_space=observation_space,
         action_space=action_space,
         continuing=options.continuing,
+        sentinels=(),
     ).replace(notes=tuple(log.notes))
 
 
