@@ -1,8 +1,13 @@
 """Laying a dataset out the way that a trained policy expects."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.matching import counterparts, places_of
+from seqrl.data.naming import key_of, listed
 from seqrl.data.spaces import Leaf, Space, Tree
 from seqrl.data.task import Task
 from seqrl.data.text import as_bytes, as_strings
@@ -11,56 +16,112 @@ from seqrl.errors import SeqrlError
 
 def aligned(data: Dataset, task: Task) -> Dataset:
     """A table orders its columns and numbers its categories by what it holds, so go by name."""
-    seen, chosen = task.observation_space, task.action_space
     if data.continuing != task.continuing:
         kind = "never ends: add" if task.continuing else "has episodes: leave out"
         raise SeqrlError(f"The policy's task {kind} --continuing (continuing=True).")
-    if data.legal_actions is not None and data.action_space.categories != chosen.categories:
-        raise SeqrlError(f"The data's legal actions are not the policy's, which are {chosen}.")
-    finals = data.final_observations
+    return laid_out(data, task.observation_space, task.action_space)
+
+
+def laid_out(data: Dataset, seen: Space, chosen: Space) -> Dataset:
+    finals, theirs = data.final_observations, data.observation_space
     return data.replace(
-        observations=_as(seen, data.observation_space, data.observations, "observation"),
-        actions=_as(chosen, data.action_space, data.actions, "action"),
+        observations=in_space(seen, theirs, data.observations, "observation"),
+        actions=in_space(chosen, data.action_space, data.actions, "action"),
         final_observations=(
-            None if finals is None else _as(seen, data.observation_space, finals, "observation")
+            None if finals is None else in_space(seen, theirs, finals, "observation")
         ),
+        legal_actions=_legal(data, chosen),
         observation_space=seen,
         action_space=chosen,
     )
 
 
-def _as(ours: Space, theirs: Space, tree: Tree, role: str) -> Tree:
-    pairs = list(zip(theirs.leaves, theirs.split(tree, role), strict=True))
-    if ours.named and theirs.named:
-        columns = {
-            name.casefold(): (leaf, array.reshape(len(array), -1)[:, i])
-            for leaf, array in pairs
-            for i, name in enumerate(leaf.names)
-        }
-        if missing := [name for name in ours.names(role) if name.casefold() not in columns]:
-            raise SeqrlError(
-                f"The policy needs the {role} columns {missing}. Read the data with the table "
-                "options that it was trained with."
+def in_space(ours: Space, theirs: Space, tree: Tree, role: str) -> Tree:
+    """Rows of `theirs` as rows of `ours`."""
+    if ours == theirs:
+        return tree
+    arrays = theirs.split(tree, role)
+    parts = []
+    for leaf, sources in zip(ours.leaves, _sources(ours, theirs, role), strict=True):
+        index = sources[0][0]
+        if leaf.is_media or sources == [(index, i) for i in range(theirs.leaves[index].size)]:
+            part = _recoded(leaf, theirs.leaves[index], arrays[index], role)
+        else:
+            cells = (
+                (theirs.leaves[x], arrays[x].reshape(len(arrays[x]), -1)[:, i]) for x, i in sources
             )
-        if ours == theirs:
-            return tree
-        parts = [
-            np.stack([_recoded(leaf, *columns[x.casefold()], role) for x in leaf.names], axis=1)
-            for leaf in ours.leaves
-        ]
-    else:
-        by_path = {leaf.path: (leaf, array) for leaf, array in pairs}
-        if all(leaf.path in by_path for leaf in ours.leaves):
-            pairs = [by_path[leaf.path] for leaf in ours.leaves]
-        if list(map(_form, ours.leaves)) != [_form(leaf) for leaf, _ in pairs]:
-            raise SeqrlError(
-                f"The data's {role}s are {theirs}, but the policy's are {ours}. Give data of the "
-                "task that it was trained on."
-            )
-        parts = [_recoded(leaf, *pair, role) for leaf, pair in zip(ours.leaves, pairs, strict=True)]
-    return ours.join(
-        [x.reshape(-1, *leaf.shape) for leaf, x in zip(ours.leaves, parts, strict=True)]
+            part = np.stack([_recoded(leaf, *cell, role) for cell in cells], axis=1)
+        parts.append(part.reshape(-1, *leaf.shape))
+    return ours.join(parts)
+
+
+def _sources(ours: Space, theirs: Space, role: str) -> list[list[tuple[int, int]]]:
+    """For each element of each of our leaves: which leaf of theirs holds it, and where."""
+    unlike = SeqrlError(
+        f"The data's {role}s are {theirs}, but the policy's are {ours}. Give data of the task that "
+        "it was trained on."
     )
+    indices = counterparts(ours, theirs)
+    if indices is None and (ours.named or theirs.named):
+        by_name = ours.named and theirs.named
+        if ours.media or theirs.media or not (by_name or ours.size == theirs.size):
+            raise unlike
+        cells = [(x, i) for x, leaf in enumerate(theirs.leaves) for i in range(leaf.size)]
+        places = _places(ours, theirs, role)
+        return [[cells[i] for i in places[span]] for _, span in ours.packed]
+    if indices is None:
+        keyed = (any(isinstance(key, str) for key in x.leaves[0].path) for x in (ours, theirs))
+        if len(ours.leaves) != len(theirs.leaves) or (all(keyed) and len(ours.leaves) > 1):
+            raise unlike
+        indices = list(range(len(ours.leaves)))
+    sources = []
+    for leaf, index in zip(ours.leaves, indices, strict=True):
+        other = theirs.leaves[index]
+        if _form(leaf) != _form(other) and not (leaf.names and other.names):
+            raise unlike
+        pair = Space(leaves=(leaf,)), Space(leaves=(other,))
+        sources.append([(index, i) for i in ([0] if leaf.is_media else _places(*pair, role))])
+    return sources
+
+
+def _places(ours: Space, theirs: Space, role: str) -> list[int]:
+    """Where each of our packed elements stands among theirs."""
+    if ours.named and theirs.named:
+        columns = {key_of(name): i for i, name in enumerate(theirs.names(role))}
+        if missing := [name for name in ours.names(role) if key_of(name) not in columns]:
+            raise SeqrlError(
+                f"The policy needs the {role} columns {listed(missing)}, and the data has "
+                f"{listed(theirs.names(role))}. Name them with --{role}-columns, or rename them."
+            )
+        return [columns[key_of(name)] for name in ours.names(role)]
+    if ours.named:
+        return places_of(ours.names(role), theirs)
+    if theirs.named:
+        return np.argsort(places_of(theirs.names(role), ours)).tolist()
+    return list(range(ours.size))
+
+
+def _legal(data: Dataset, ours: Space) -> np.ndarray | None:
+    """The data's mask, with a flag for each of our categories. One that it lacks is not legal."""
+    theirs = data.action_space
+    if data.legal_actions is None or ours == theirs:
+        return data.legal_actions
+    cells = [(x, i) for x, leaf in enumerate(theirs.leaves) for i in range(leaf.size)]
+    flags = [(x, y) for x, own in zip(cells, choices(theirs), strict=True) for y in own]
+    places = {flag: place for place, flag in enumerate(flags)}
+    sources = (cell for own in _sources(ours, theirs, "action") for cell in own)
+    pairs = zip(sources, choices(ours), strict=True)
+    wanted = np.array([places.get((cell, x), -1) for cell, own in pairs for x in own])
+    return data.legal_actions[:, wanted] & (wanted >= 0)
+
+
+def choices(space: Space) -> list[Sequence[Any]]:
+    """The categories of each packed element, and none for a continuous one."""
+    return [
+        (leaf.labels or range(int(low), int(high) + 1)) if leaf.categorical else ()
+        for leaf in space.leaves
+        for low, high in zip(leaf.low, leaf.high, strict=True)
+    ]
 
 
 def _form(leaf: Leaf) -> object:
@@ -68,7 +129,7 @@ def _form(leaf: Leaf) -> object:
 
 
 def _recoded(ours: Leaf, theirs: Leaf, array: np.ndarray, role: str) -> np.ndarray:
-    name = ", ".join(ours.names) or ours.title(role)
+    name = listed(ours.names) or ours.title(role)
     if ours.kind == "text" and ours.size != theirs.size:
         return as_bytes(as_strings(array), ours.size, name)
     if ours.labels:

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.naming import key_of
 from seqrl.data.spaces import Leaf, Space, Tree
 from seqrl.errors import SeqrlError
 
@@ -30,9 +31,9 @@ Columns = Annotated[str, BeforeValidator(_as_text)]
 def find_columns(space: Space, wanted: str, purpose: str) -> list[int]:
     """Places in the packed observation, in the order that `wanted` names them."""
     names = space.names("observation")
-    folded, keys = [name.casefold() for name in names], keys_of(space)
+    folded, keys = [key_of(name) for name in names], keys_of(space)
     found: list[int] = []
-    for item in (item.strip().casefold() for item in wanted.split(",")):
+    for item in map(key_of, wanted.split(",")):
         places = [i for i, name in enumerate(folded) if name == item]
         places = places or [i for i, key in enumerate(keys) if f"{key}.".startswith(f"{item}.")]
         if not places and item.removeprefix("-").isdecimal() and -len(names) <= int(item):
@@ -51,7 +52,7 @@ def find_columns(space: Space, wanted: str, purpose: str) -> list[int]:
 
 def keys_of(space: Space) -> list[str]:
     """The dotted key, in lower case, of the array that each packed element belongs to."""
-    return [".".join(map(str, x.path)).casefold() for x, _ in space.packed for _ in range(x.size)]
+    return [key_of(".".join(map(str, x.path))) for x, _ in space.packed for _ in range(x.size)]
 
 
 def space_of(space: Space, places: Sequence[int]) -> Space:

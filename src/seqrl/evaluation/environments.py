@@ -1,21 +1,22 @@
 """Making environments, and matching their spaces to a policy's."""
 
 import importlib.util
-import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Self
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from seqrl.data.alignment import choices, laid_out
 from seqrl.data.columns import DESIRED
 from seqrl.data.dataset import Dataset
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.matching import counterparts, places_of
+from seqrl.data.spaces import Space, Tree
 from seqrl.errors import SeqrlError, missing_extra
 from seqrl.policy.policy import Policy
 
@@ -35,6 +36,25 @@ FAMILIES = (
     (ROBOTICS, "gymnasium_robotics", "robotics"),
     (("MiniGrid-", "BabyAI-"), "minigrid", "minigrid"),
 )
+
+
+class Matched(Space):
+    """An environment's space, which packs and unpacks its elements in the order of a policy's."""
+
+    places: tuple[int, ...]
+    """Where each of the policy's elements stands among these leaves."""
+
+    @cached_property
+    def _order(self) -> np.ndarray | None:
+        return None if self.places == tuple(range(self.size)) else np.array(self.places)
+
+    def pack(self, value: Tree, vector: np.ndarray, media: Sequence[np.ndarray], role: str) -> None:
+        super().pack(value, vector, media, role)
+        if self._order is not None:
+            vector[:] = vector[self._order]
+
+    def unpack(self, vector: np.ndarray) -> Tree:
+        return super().unpack(vector if self._order is None else vector[self._order.argsort()])
 
 
 @dataclass(frozen=True)
@@ -103,7 +123,7 @@ class Environment:
             else f"{self.name} fits none of the policy's tasks: {', '.join(policy.tasks)}."
         )
 
-    def spaces_for(self, seen: Space, chosen: Space) -> tuple[Space, Space]:
+    def spaces_for(self, seen: Space, chosen: Space) -> tuple[Matched, Matched]:
         """The environment's spaces, packed the way that a policy with these spaces expects."""
         return (
             self._match(seen, self._shown_to(seen), "observations"),
@@ -113,15 +133,17 @@ class Environment:
     def choices_of(self, chosen: Space) -> list[int]:
         """Where each category of a policy's actions stands in this environment's action mask."""
         theirs = self._match(chosen, self.action_space, "actions")
-        offsets = np.cumsum([0, *theirs.categories])
+        offsets, lows = np.cumsum([0, *theirs.categories]), theirs.low
         return [
-            int(offset + value - low)
-            for values, offset, low in zip(_values(chosen), offsets, theirs.low, strict=False)
+            int(offsets[place] + value - lows[place])
+            for values, place in zip(choices(chosen), theirs.places, strict=True)
             for value in values
         ]
 
     def adopt(self, data: Dataset) -> Dataset:
-        """The data with this environment's time limit, bounds and choices."""
+        """The data with this environment's order of columns, time limit, bounds and choices."""
+        own = data.observation_space, data.action_space
+        data = laid_out(data, *map(_in_order, own, self.spaces_for(*own)))
         spaces = self.spaces_for(data.observation_space, data.action_space)
         seen, chosen = map(_with_bounds, (data.observation_space, data.action_space), spaces)
         return data.replace(
@@ -136,30 +158,36 @@ class Environment:
         leaves = self.observation_space.leaves
         if not any(leaf.path[:1] == (DESIRED,) for leaf in leaves):
             return self.observation_space
-        paths = {leaf.path for leaf in seen.leaves}
-        if paths <= {leaf.path for leaf in leaves}:
-            return Space(leaves=tuple(leaf for leaf in leaves if leaf.path in paths))
+        if indices := counterparts(seen, self.observation_space):
+            return Space(leaves=tuple(leaves[i] for i in indices))
         plain = Space(leaves=tuple(leaf for leaf in leaves if leaf.path[:1] == ("observation",)))
         return plain if plain.size == seen.size else self.observation_space
 
-    def _match(self, ours: Space, theirs: Space, role: str) -> Space:
-        by_path = {leaf.path: leaf for leaf in theirs.leaves}
-        if by_path.keys() == {leaf.path for leaf in ours.leaves}:
-            pairs = [(leaf, by_path[leaf.path]) for leaf in ours.leaves]
-            pairs = [(a, a if a.kind == b.kind == "text" else b) for a, b in pairs]
-            fits = all(a.shape == b.shape or a.size == b.size == 1 or a.names for a, b in pairs)
+    def _match(self, ours: Space, theirs: Space, role: str) -> Matched:
+        indices = counterparts(ours, theirs)
+        if by_key := indices is not None and len(indices) == len(theirs.leaves):
+            pairs = [(a, theirs.leaves[i]) for a, i in zip(ours.leaves, indices or (), strict=True)]
+            pairs = [
+                (a, a.replace(path=b.path) if a.kind == b.kind == "text" else b) for a, b in pairs
+            ]
+            fits = all(
+                a.shape == b.shape or (a.size == b.size and (a.names or a.size == 1))
+                for a, b in pairs
+            )
             theirs = Space(leaves=tuple(b.replace(labels=a.labels) for a, b in pairs))
-        else:  # a table's columns, or one flat vector, stand for the leaves in order
+        else:  # a table's columns, or one flat vector, stand for the leaves
             fits = not any(leaf.labels for leaf in ours.leaves)
             fits &= ours.named or len(ours.leaves) == 1
-            theirs = _in_order_of(ours, theirs) if ours.named else theirs
         fits &= ours.size == theirs.size and list(ours.media) == list(theirs.media)
-        if not (fits and _categories_fit(ours, theirs, role)):
+        matched = Matched(
+            leaves=theirs.leaves, places=tuple(_places(ours, theirs, by_key) if fits else ())
+        )
+        if not (fits and _categories_fit(ours, matched, role)):
             raise SeqrlError(
                 f"The {role} of {self.name} are {theirs}, but the data's are {ours}. Use the "
                 "environment that the data came from."
             )
-        return theirs
+        return matched
 
 
 def make_env(env_id: str, spec: EnvSpec | None = None) -> gymnasium.Env:
@@ -190,20 +218,29 @@ def make_env(env_id: str, spec: EnvSpec | None = None) -> gymnasium.Env:
         raise SeqrlError(f"Cannot make {env_id}: {error} Give a registered Gymnasium id.") from None
 
 
-def _in_order_of(table: Space, theirs: Space) -> Space:
-    """Gymnasium sorts a Dict's keys. Where a table's columns name them, its order counts."""
-    columns = [re.sub(r"[\W_]+", "_", f"_{name.casefold()}_") for name in table.names("")]
+def _places(ours: Space, theirs: Space, by_key: bool) -> list[int]:
+    """With `by_key`, the leaves of the two spaces are already in the same order."""
+    if ours.named and not by_key:
+        return places_of(ours.names(""), theirs)
+    places = list(range(ours.size))
+    for leaf, span in ours.packed:
+        if leaf.names:
+            places[span] = [span.start + i for i in places_of(leaf.names, Space(leaves=(leaf,)))]
+    return places
 
-    def first_column(leaf: Leaf) -> int | None:
-        key = re.sub(r"[\W_]+", "_", f"_{'_'.join(map(str, leaf.path)).casefold()}_")
-        named = [i for i, column in enumerate(columns) if key in column]
-        exact = [i for i in named if re.fullmatch(rf"(_obs\w*?|_action)?{key}(\d+_)?", columns[i])]
-        return min(exact or named, default=None)
 
-    places = [first_column(leaf) for leaf in theirs.leaves]
-    if None in places or len(set(places)) < len(places):
-        return theirs
-    return Space(leaves=tuple(x for _, x in sorted(zip(places, theirs.leaves, strict=True))))
+def _in_order(ours: Space, theirs: Matched) -> Space:
+    """A table's columns in the order of a flat vector, which an actor then takes as it is."""
+    if not ours.named or len(theirs.leaves) > 1:
+        return ours
+    order = np.argsort(theirs.places)
+    if len(ours.leaves) == ours.size:
+        return Space(leaves=tuple(ours.leaves[i] for i in order))
+    if len(ours.leaves) > 1:
+        return ours
+    (leaf,) = ours.leaves
+    fields = {name: [getattr(leaf, name)[i] for i in order] for name in ("names", "low", "high")}
+    return Space(leaves=(leaf.replace(**fields),))
 
 
 def _time_limit(env: gymnasium.Env) -> int | None:
@@ -215,20 +252,11 @@ def _time_limit(env: gymnasium.Env) -> int | None:
     return min(filter(None, limits), default=None)
 
 
-def _values(space: Space) -> list[Sequence[Any]]:
-    """The categories of each packed element, and none for a continuous one."""
-    return [
-        (leaf.labels or range(int(low), int(high) + 1)) if leaf.categorical else ()
-        for leaf in space.leaves
-        for low, high in zip(leaf.low, leaf.high, strict=True)
-    ]
-
-
-def _categories_fit(ours: Space, theirs: Space, role: str) -> bool:
+def _categories_fit(ours: Space, theirs: Matched, role: str) -> bool:
     """Whoever produces a quantity needs one that takes it, and our categories must all exist."""
-    for own, other, low, high in zip(
-        _values(ours), _values(theirs), theirs.low, theirs.high, strict=True
-    ):
+    elements = list(zip(choices(theirs), theirs.low, theirs.high, strict=True))
+    for own, place in zip(choices(ours), theirs.places, strict=True):
+        other, low, high = elements[place]
         produced, taken = (own, other) if role == "actions" else (other, own)
         known = all(not isinstance(value, str) and low <= value <= high for value in own)
         if not known or (taken and not produced):
@@ -236,11 +264,15 @@ def _categories_fit(ours: Space, theirs: Space, role: str) -> bool:
     return True
 
 
-def _with_bounds(ours: Space, theirs: Space) -> Space:
-    if [leaf.path for leaf in ours.leaves] != [leaf.path for leaf in theirs.leaves]:
+def _with_bounds(ours: Space, theirs: Matched) -> Space:
+    if counterparts(ours, theirs) != list(range(len(theirs.leaves))):
         return ours
-    leaves = []
+    low, high = (np.take(x, np.array(theirs.places, int)) for x in (theirs.low, theirs.high))
+    spans, leaves = {leaf.path: span for leaf, span in ours.packed}, []
     for own, other in zip(ours.leaves, theirs.leaves, strict=True):
-        alike = own.categorical == other.categorical and not own.labels
-        leaves.append(own.replace(low=other.low, high=other.high) if alike else own)
+        if own.categorical == other.categorical and not (own.labels or own.is_media):
+            own = own.replace(
+                low=low[spans[own.path]].tolist(), high=high[spans[own.path]].tolist()
+            )
+        leaves.append(own)
     return Space(leaves=tuple(leaves))
