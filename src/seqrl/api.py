@@ -5,21 +5,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.loading import as_dataset
+from seqrl.data.rereading import Log
+from seqrl.data.summary import warnings_of
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.experiments.job import Job, parentage
 from seqrl.experiments.offline import Datasets, named, train_offline
 from seqrl.experiments.online import finetune_online, train_online
 from seqrl.experiments.selection import learn
-from seqrl.experiments.transfer import check_apart, reopened
+from seqrl.experiments.transfer import Transfer, check_apart, reopened
 from seqrl.methods import BUILT_IN, method_loader
 from seqrl.methods.contract import Method
 from seqrl.methods.udrl import UDRL
 from seqrl.policy.policy import Policy, as_policy
+from seqrl.training.processes import is_first
+from seqrl.training.progress import say
 
 Path = str | os.PathLike[str]
-Data = Dataset | Path | Sequence[Dataset | Path] | Mapping[str, Dataset | Path]
+Source = Dataset | Log | Path
+Data = Source | Sequence[Source] | Mapping[str, Source]
 
 
 def train(
@@ -64,7 +68,8 @@ def train(
     folder = {"out": out, "resume": resume, "overwrite": overwrite, "tensorboard": tensorboard}
     job = Job.merged(budget, folder, seed=seed, device=device, progress=progress, hold_out=hold_out)
     if data is not None:
-        return learn(_opened(data, method), method, _listed(env), job)
+        datasets = [log.like(None) for log in _logs(data, method.takes_several)]
+        return learn(_announced(data, datasets, job), method, _listed(env), job)
     if len(_listed(env)) != 1 or not isinstance(method, UDRL):  # a forgotten path must not explore
         raise SeqrlError(
             "Give data to learn from. Only udrl can do without, given an environment (--env)."
@@ -89,7 +94,8 @@ def finetune(
         policy: A policy, or the folder of one. To explore, it must be return-conditioned.
         env: A Gymnasium id, or a function that returns a new environment.
         data: Logged episodes. With `env`, their best start the buffer, which is otherwise empty.
-            Without it, a generalist or multi-game-dt takes several datasets, and new spaces.
+            Without it, a generalist or multi-game-dt takes several datasets, and new spaces. A
+            path or a data frame is read as the policy's own data was.
         task: Which of several tasks to go on from, if more than one fits.
         settings: Fields of the policy's method to change, such as {"critic": False}.
         options: As for `train`: one budget of steps, seconds or, with `env`, env_steps (by default
@@ -99,23 +105,38 @@ def finetune(
     check_apart(policy, options.get("out"))
     job = Job(**options)
     if env is not None:
-        environment, logged = Environment.of(env), None if data is None else as_dataset(data)
-        return finetune_online(environment.task_of(policy, task), environment, logged, changes, job)
+        environment, logged = Environment.of(env), None
+        policy = environment.task_of(policy, task)
+        if data is not None:
+            (logged,) = _announced(None, [Log.of(data).like(policy.task)], job).values()
+        return finetune_online(policy, environment, logged, changes, job)
     if data is None:
         raise SeqrlError("Give an environment to explore (--env), or data to learn from (--data).")
     method, policy = reopened(policy).replace(**changes), policy.for_task(task)
-    origin = {"parent": parentage(policy)}
-    return train_offline(_opened(data, method), method, (), job, origin, policy)
+    transfer = Transfer(policy, method, _logs(data, method.takes_several))
+    datasets, origin = _announced(data, transfer.datasets, job), {"parent": parentage(policy)}
+    return train_offline(datasets, method, (), job, origin, transfer)
 
 
-def _opened(data: Any, method: Method) -> Datasets:
+def _logs(data: Any, several: bool) -> list[Log]:
+    """One for each task."""
     if isinstance(data, Mapping) and data:
-        return {str(name): as_dataset(x) for name, x in data.items()}
+        return [Log.of(x) for x in data.values()]
     if isinstance(data, list | tuple) and data:
-        if method.takes_several or any(isinstance(x, Dataset) for x in data):
-            return named([as_dataset(x) for x in data])
+        if several or any(isinstance(x, Dataset | Log) for x in data):
+            return [Log.of(x) for x in data]
         data = list(data)  # the tables of one log
-    return named([as_dataset(data)])
+    return [Log.of(data)]
+
+
+def _announced(given: Any, datasets: Sequence[Dataset], job: Job) -> Datasets:
+    """The datasets by task, after showing what was read and what in it will hurt training."""
+    for data in datasets if job.progress is not False and is_first() else ():
+        warnings = (f"Warning: {warning}" for warning in warnings_of(data))
+        say("\n".join([str(data), *data.notes, *warnings]), job.progress)
+    if isinstance(given, Mapping):
+        return dict(zip(map(str, given), datasets, strict=True))
+    return named(datasets)
 
 
 def _listed(env: Any) -> Sequence[EnvSource]:

@@ -5,7 +5,8 @@ from toy_tasks import TINY, Tank, record, sign_data, tank_data
 
 import seqrl
 from seqrl.data.alignment import aligned
-from seqrl.data.holdout import pieces, provenance_of, sketch, without_held_out
+from seqrl.data.holdout import pieces, provenance_of, without_held_out
+from seqrl.data.sketches import sketch
 from seqrl.experiments.simulator import Simulator
 
 

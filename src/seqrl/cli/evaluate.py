@@ -4,12 +4,12 @@ import statistics
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from seqrl.cli.data_options import read_data
 from seqrl.cli.options import (
     Outcome,
     add_play_arguments,
     add_target_arguments,
     aligned,
+    log_of,
     play_options,
     remembered,
     targets,
@@ -42,8 +42,8 @@ def _in_environment(args: Namespace) -> Outcome:
     from seqrl.evaluation.scoring import evaluate
 
     options = play_options(args) | targets(args) | {"workers": args.workers}
-    prompt = read_data(args, args.prompt) if args.prompt else None
-    result = evaluate(chosen_policy(args), args.env, prompt=prompt, **options)
+    options["prompt"] = log_of(args, args.prompt) if args.prompt else None
+    result = evaluate(chosen_policy(args), args.env, **options)
     score, target = result.normalized_score, result.target_return
     spread = statistics.pstdev(result.returns)
     return remembered(args, args.run, "eval", result.model_dump()), aligned(
@@ -62,8 +62,8 @@ def _from_logs(args: Namespace) -> Outcome:
 
     if args.prompt or args.max_steps:
         raise SeqrlError("--prompt and --max-steps need --env. To set the steps, give --horizon.")
-    policy = chosen_policy(args)
-    result = estimate(policy, read_data(args), seed=args.seed, progress=True, **targets(args))
+    policy, log = chosen_policy(args), log_of(args, args.data)
+    result = estimate(policy, log, seed=args.seed, progress=True, **targets(args))
     return remembered(args, args.run, "estimate", result.model_dump()), _described(result)
 
 

@@ -1,16 +1,15 @@
 """The flags and the output that `train` and `finetune` share."""
 
-import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqrl.cli.data_options import read_data, read_each
-from seqrl.cli.options import Outcome, aligned, remembered
+from seqrl.cli.data_options import table_options
+from seqrl.cli.options import Outcome, aligned, log_of, remembered
 from seqrl.cli.setting_options import settings
+from seqrl.errors import SeqrlError
 
 if TYPE_CHECKING:
-    from seqrl.data.dataset import Dataset
+    from seqrl.data.rereading import Log
     from seqrl.policy.policy import Policy
 
 
@@ -46,18 +45,18 @@ def job_settings(args: Namespace) -> dict[str, Any]:
     return ({} if args.critic is None else {"critic": args.critic}) | settings(args)
 
 
-def job_data(args: Namespace, several: bool) -> "list[Dataset] | None":
-    """With `several`, each DATA is a task of its own."""
-    from seqrl.training.processes import is_first
-    from seqrl.training.run import check_folder
+def job_data(args: Namespace, several: bool) -> "list[Log] | None":
+    """With `several`, each DATA is a task of its own, and table options apply to the tables."""
+    from seqrl.data.rereading import Log
 
-    check_folder(Path(args.out).expanduser(), args.resume, args.overwrite)  # before a long read
-    if not args.data:
-        return None
-    datasets = read_each(args) if several and len(args.data) > 1 else [read_data(args)]
-    for data in datasets if is_first() else ():
-        print(data, *data.notes, sep="\n", file=sys.stderr)
-    return datasets
+    if not (several and len(args.data or ()) > 1):
+        return [log_of(args, args.data)] if args.data else None
+    from seqrl.data.tables import is_table
+
+    if table_options(args).keys() - {"continuing"} and not any(map(is_table, args.data)):
+        raise SeqrlError("None of the datasets is a table. Leave out the table options.")
+    others = {"continuing": "continuing" in args}
+    return [log_of(args, [x]) if is_table(x) else Log(x, others) for x in args.data]
 
 
 def job_outcome(policy: "Policy", args: Namespace) -> Outcome:

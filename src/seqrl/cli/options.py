@@ -3,11 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from seqrl.cli.data_options import add_data_arguments, read_data, table_options
+from seqrl.cli.data_options import add_data_arguments, table_options
 from seqrl.cli.setting_options import settings
 from seqrl.errors import SeqrlError
+
+if TYPE_CHECKING:
+    from seqrl.data.dataset import Dataset
+    from seqrl.data.rereading import Log
 
 Outcome = tuple[dict[str, Any], str]  # what --json prints, and what a person reads
 
@@ -48,12 +52,31 @@ def _goal(text: str) -> list[Any] | dict[str, Any]:
     return {name: value(x) for name, _, x in (item.rpartition("=") for item in items)}
 
 
+def log_of(args: Namespace, sources: list[str]) -> "Log":
+    """Those files with the table flags that were given, to be read as a policy's data was."""
+    from seqrl.data.rereading import Log
+
+    return Log(sources[0] if len(sources) == 1 else sources, table_options(args))
+
+
+def _demonstration(args: Namespace) -> "Dataset":
+    from seqrl.data.rereading import check_reading
+    from seqrl.policy.policy import load_policy
+
+    if not args.run:
+        raise SeqrlError(
+            "Random actions imitate nothing. Give a RUN, or leave out --demonstration."
+        )
+    task, index = load_policy(args.run).for_task(args.task).task, args.demonstration_episode
+    check_reading(data := log_of(args, args.demonstration).like(task), task)
+    return data if index is None else data.episode(index)
+
+
 def targets(args: Namespace) -> dict[str, Any]:
     names = ("target_return", "target_reward", "horizon", "goal", "skills", "task")
     wishes, index = {name: getattr(args, name) for name in names}, args.demonstration_episode
     if args.demonstration:
-        data = read_data(args, args.demonstration)
-        return wishes | {"demonstration": data if index is None else data.episode(index)}
+        return wishes | {"demonstration": _demonstration(args)}
     if index is not None:
         raise SeqrlError("--demonstration-episode needs --demonstration DATA.")
     if (given := [*table_options(args)]) and not any(vars(args).get(x) for x in ("data", "prompt")):

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from seqrl.cli.data_options import add_data_arguments, read_data
-from seqrl.cli.options import Outcome
+from seqrl.cli.data_options import add_data_arguments
+from seqrl.cli.options import Outcome, log_of
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
@@ -22,8 +22,12 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
 
 def run(args: Namespace) -> Outcome:
     from seqrl.experiments.reports.page import report
+    from seqrl.experiments.reports.subjects import subjects_in
 
-    data = read_data(args) if args.data else None
+    data = None
+    if args.data:
+        log = log_of(args, args.data)
+        data = log.like(subjects_in(args.runs)[0].task) if log.options else log.source
     options = {"env": args.env, "data": data, "overwrite": args.overwrite, "command": args.line}
     headline = report(args.runs, args.out, progress=True, **options)
     return {"out": args.out, "headline": headline}, f"{headline}\nWrote {args.out}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from seqrl.data.chunking import chunks
 from seqrl.data.dataset import Dataset
 from seqrl.data.predictability import fixed_actions
 from seqrl.data.spaces import Label, Space
@@ -90,8 +91,7 @@ def inspect(data: Dataset) -> Summary:
     """Describe `data`, and warn of what in it will hurt training."""
     observations = _columns(data.observation_space, data.observation_arrays, "observation")
     actions = _columns(data.action_space, data.action_arrays, "action")
-    returns = data.returns
-    outcomes = data.rewards if data.continuing else returns
+    returns, outcomes = data.returns, _outcomes(data)
     return Summary(
         source=data.source,
         steps=data.steps,
@@ -113,7 +113,7 @@ def inspect(data: Dataset) -> Summary:
         has_legal_actions=data.legal_actions is not None,
         histogram=() if outcomes is None else tuple(_histogram(outcomes.astype(np.float64))),
         notes=data.notes,
-        warnings=tuple(_warnings(data, [*observations, *actions], outcomes)),
+        warnings=tuple(warnings_of(data)),
     )
 
 
@@ -134,14 +134,17 @@ def _histogram(values: np.ndarray) -> list[Bin]:
     return [Bin(low=edges[i], high=edges[i + 1], count=int(n)) for i, n in enumerate(counts)]
 
 
-def _warnings(data: Dataset, columns: list[Column], outcomes: np.ndarray | None) -> Iterator[str]:
-    if constant := [column.name for column in columns if column.min == column.max]:
+def warnings_of(data: Dataset) -> Iterator[str]:
+    """What in the data will hurt training. It is quick, whatever the data's size."""
+    outcomes = _outcomes(data)
+    constant = _constant(data.observation_space, data.observation_arrays, "observation")
+    if constant := constant + _constant(data.action_space, data.action_arrays, "action"):
         yield (
             f"Constant columns: {_listed(constant)}. The policy cannot learn what another value "
             "of them means or does."
         )
     if outcomes is None:
-        yield "There are no rewards, so the data can only be imitated: train with --method bc."
+        yield "There are no rewards, so the data can only be imitated, as --method bc does."
     elif outcomes.std(dtype=np.float64) <= FLAT_SPREAD * abs(outcomes.mean(dtype=np.float64)):
         yield (
             f"{'Rewards' if data.continuing else 'Returns'} hardly vary, so asking for a higher "
@@ -153,6 +156,23 @@ def _warnings(data: Dataset, columns: list[Column], outcomes: np.ndarray | None)
             "never shows what another action would earn, so expect a copy of the logged "
             "controller. Log several controllers, or add noise to this one."
         )
+
+
+def _outcomes(data: Dataset) -> np.ndarray | None:
+    return data.rewards if data.continuing else data.returns
+
+
+def _constant(space: Space, arrays: list[np.ndarray], role: str) -> list[str]:
+    """A column is read only until it has changed."""
+    names, found = space.names(role), []
+    vectors = (x for leaf, x in zip(space.leaves, arrays, strict=True) if not leaf.is_media)
+    for (leaf, span), array in zip(space.packed, vectors, strict=True):
+        same, first = np.arange(leaf.size), array[0].ravel()
+        for _, chunk in chunks(array):
+            if not len(same := same[(chunk[:, same] == first[same]).all(0)]):
+                break
+        found += [names[span.start + i] for i in same]
+    return found
 
 
 def _listed(names: Sequence[Label]) -> str:

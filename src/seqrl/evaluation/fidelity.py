@@ -84,11 +84,11 @@ def _some(indices: np.ndarray) -> np.ndarray:
 def _baselines(data: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:
     """[n, A] Each simple rule's guesses at `rows`."""
     fitted, space = data.some_rows(), data.action_space
+    known, asked = (data.packed_observations(x) for x in (fitted, rows))
+    centre, scale = known.mean(0), np.where(known.std(0), known.std(0), 1)
     known, asked = (
-        np.column_stack([data.packed_observations(x), np.ones(len(x))]) for x in (fitted, rows)
+        np.column_stack([(x - centre) / scale, np.ones(len(x))]) for x in (known, asked)
     )
-    scale = np.where(known.std(0), known.std(0), 1)
-    known, asked = known / scale, asked / scale
     solver, linear = np.linalg.pinv(known.T @ known, hermitian=True), []
     usual = usual_action(space, actions := data.packed_actions(fitted))
     for column, choices in zip(actions.T, space.categories, strict=True):

@@ -11,10 +11,9 @@ import torch
 from pydantic import NonNegativeInt
 from safetensors import SafetensorError
 
-from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset
-from seqrl.data.loading import as_dataset
 from seqrl.data.predictability import fixed_actions
+from seqrl.data.rereading import Log
 from seqrl.data.storage import cache_folder
 from seqrl.data.task import logged_outcomes
 from seqrl.errors import SeqrlError
@@ -24,6 +23,7 @@ from seqrl.experiments.simulator import Simulator
 from seqrl.experiments.trust import Trust
 from seqrl.files import write_atomically
 from seqrl.policy.policy import Policy, as_policy
+from seqrl.policy.prompting import closest_task
 from seqrl.policy.request import Request
 from seqrl.policy.weights import load_weights, save_weights
 from seqrl.records import Record
@@ -70,6 +70,7 @@ class Estimator(Record):
     """Learns a model of `data` on first use. Keep one to judge several policies of one task."""
 
     data: Any
+    """A dataset; or a path or a data frame, which is read as each policy's own data was."""
     seed: NonNegativeInt = 0
     progress: bool | None = None
     cache: bool = True
@@ -77,13 +78,16 @@ class Estimator(Record):
     budget: Budget | None = None
 
     @cached_property
+    def log(self) -> Log:
+        return Log.of(self.data)
+
+    @cached_property
     def simulators(self) -> dict[str, tuple[Simulator, Trust]]:
-        """By the layout of the observations and actions that a policy knows."""
+        """By the fingerprint of the data, as a policy reads it and lays it out."""
         return {}
 
     def simulator(self, data: Dataset) -> tuple[Simulator, Trust]:
-        key = repr((data.observation_space.names(""), data.observation_space, data.action_space))
-        if key not in self.simulators:
+        if (key := data.fingerprint) not in self.simulators:
             _check_learnable(data)
             self.simulators[key] = (learned := self._learned(data)), Trust.of(learned)
         simulator, trust = self.simulators[key]
@@ -119,8 +123,9 @@ class Estimator(Record):
                 write_atomically({kept: save_weights(simulator)})
         return simulator
 
-    def estimate(self, policy: Policy, request: Request) -> Estimate:
-        task, data = policy.task, aligned(self.data, policy.task)
+    def estimate(self, policy: Policy, **wishes: Any) -> Estimate:
+        policy, data = closest_task(policy, self.log)
+        task, request = policy.task, policy.request(**wishes)
         accepted, found = policy.stepper_factory()(1).inputs, fidelity(policy, data, request)
         commands, horizon = (
             request.commands(task, accepted),
@@ -191,7 +196,7 @@ class Estimator(Record):
 
 def estimate(
     policy: Policy | str | os.PathLike[str],
-    data: Dataset | Estimator | str | os.PathLike[str],
+    data: Any,
     *,
     seed: int = 0,
     task: str | None = None,
@@ -202,7 +207,8 @@ def estimate(
 
     Args:
         policy: A policy, or the folder of one.
-        data: A log of its task; or `Estimator(data=...)`, which learns its model only once.
+        data: A log of its task; or `Estimator(data=...)`, which learns its model only once. A path
+            or a data frame is read as the policy's own data was.
         seed: Of the model and of the episodes in it. An `Estimator` has its own, and its progress.
         task: For a policy of several tasks. By default, the one that `data` shows.
         progress: Show progress on stderr. By default, only on a terminal.
@@ -211,13 +217,8 @@ def estimate(
     """
     policy = as_policy(policy).for_task(task)
     if not isinstance(data, Estimator):
-        data = Estimator(data=as_dataset(data), seed=seed, progress=progress)
-    if not isinstance(data.data, Dataset):
-        raise SeqrlError("An Estimator takes a dataset, such as load_dataset(path).")
-    policy = (
-        policy if policy.has_task else policy.for_task(policy.choose(None, data.data).task.name)
-    )
-    return data.estimate(policy, policy.request(**wishes))
+        data = Estimator(data=data, seed=seed, progress=progress)
+    return data.estimate(policy, **wishes)
 
 
 def check_varied(data: Dataset) -> None:

@@ -4,9 +4,11 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset
-from seqrl.data.holdout import sketch, without_held_out
+from seqrl.data.holdout import without_held_out
 from seqrl.data.naming import names_of
+from seqrl.data.sketches import sketch
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
@@ -27,7 +29,7 @@ def train_offline(
     envs: Sequence[EnvSource],
     job: Job,
     origin: dict[str, Any] | None = None,
-    parent: Policy | None = None,
+    transfer: Transfer | None = None,
 ) -> Policy:
     """`envs` are none, or one for each dataset. `origin` joins the run's plan and provenance."""
     if job.env_steps:
@@ -39,13 +41,17 @@ def train_offline(
     datasets = as_trained(
         named([given]) if isinstance(given, Dataset) else given, method, envs, job
     )
-    transfer = parent and Transfer(parent, datasets)
-    datasets = transfer.datasets if transfer else datasets
+    kin = transfer.kin if transfer else [None] * len(datasets)
+    datasets = {
+        name: aligned(data, parent.task) if parent else data
+        for (name, data), parent in zip(datasets.items(), kin, strict=True)
+    }
     asked, (method, tasks) = method, _fitted(method, datasets)
-    tasks = transfer.adopted(tasks, asked) if transfer else tasks
-    earlier = [task.sketch for task in parent.config.tasks] if parent else []
-    pairs = zip(tasks, datasets.values(), strict=True)
-    tasks = [task.replace(sketch=sketch(data, earlier)) for task, data in pairs]
+    tasks = transfer.adopted(tasks) if transfer else tasks
+    tasks = [
+        task.replace(sketch=sketch(data, [parent.task.sketch] if parent else []))
+        for task, data, parent in zip(tasks, datasets.values(), kin, strict=True)
+    ]
     job = job if job.steps or job.seconds else job.replace(steps=method.updates)
 
     processes.join()
@@ -68,7 +74,7 @@ def train_offline(
                 "left_open": [field for field, x in asked if x is None],
             }
             if transfer:
-                facts["started_from"] = [kin and kin.task.name for kin in transfer.kin]
+                facts["started_from"] = [parent and parent.task.name for parent in kin]
             return job.finish(trainer, method, tasks, origin | facts)
 
 

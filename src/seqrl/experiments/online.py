@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset
-from seqrl.data.holdout import sketch
+from seqrl.data.likeness import comparable
+from seqrl.data.sketches import sketch
 from seqrl.data.task import Task
+from seqrl.data.widening import later_reading, widened
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.collecting import RANDOM_STEP_CAP, collect
 from seqrl.evaluation.environments import Environment
@@ -71,11 +72,17 @@ def finetune_online(
     task = policy.task.replace(target_return=method.target_return, settings={})
     if data is not None:
         method.check_rewards(data, "Leave the data out.")
-        data = aligned(data, task)
-        task = task.replace(sketch=sketch(data, [task.sketch]))
+        data = comparable(data, task)
+        reading = later_reading(task.reading, data.reading)
+        task = task.replace(sketch=sketch(data, [task.sketch]), reading=reading)
     parent = parentage(policy)
     origin = {"data": described(data) if data else parent.get("data"), "parent": parent}
-    return Rounds(method, task, environment, _with_budget(job), began).run(data, 0, policy, origin)
+    rounds = Rounds(method, task, environment, _with_budget(job).replace(convert=False), began)
+    tuned = rounds.run(data, 0, policy, origin)
+    # The buffer holds only the latest episodes.
+    tuned = tuned.with_config(tuned.config.replace(tasks=[widened(policy.task, tuned.task)]))
+    job.save(tuned)
+    return tuned
 
 
 def _exploring(method: Method) -> ReturnConditioned:

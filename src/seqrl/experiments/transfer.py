@@ -1,54 +1,89 @@
 """Starting from a trained policy, on new data and perhaps new tasks."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from torch import nn
 
-from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset
+from seqrl.data.likeness import comparable
+from seqrl.data.rereading import Log
 from seqrl.data.task import Statistics, Task
+from seqrl.data.widening import widened
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Method, Model
 from seqrl.policy.policy import Policy
-from seqrl.policy.prompting import action_error, closest_task
+from seqrl.policy.prompting import acts_like, candidates, closest_task
 
 IN_THE_WEIGHTS = ("timestep_embedding", "return_encoding", "baseline")
 ADDED_PARTS = ("critic.", "floor.", "head.spread.")
 SLACK = 0.25  # how far past a policy's range of actions new data may go, as a share of it
-FAR = 5.0  # deviations between mean observations, past which data shows another task
 
 
 class Transfer:
     """Data of a known task starts from all of that task's weights, and keeps its scales. Other data
     starts from the shared weights, with new encoders and heads."""
 
-    def __init__(self, parent: Policy, datasets: Mapping[str, Dataset]) -> None:
-        self.parent, self.kin = parent, [self._kin(parent, data) for data in datasets.values()]
-        self.datasets = {
-            name: aligned(data, kin.task) if kin else data
-            for (name, data), kin in zip(datasets.items(), self.kin, strict=True)
-        }
+    def __init__(self, parent: Policy, method: Method, logs: Sequence[Log]) -> None:
+        self.parent, self.method = parent, method
+        self.chosen = parent.has_task and len(parent.tasks) > 1
+        self.kin: list[Policy | None] = []
+        self.datasets: list[Dataset] = []
+        """As they were read."""
+        refusals = []
+        for log in logs:
+            try:
+                kin = self._kin(log)
+            except SeqrlError as error:
+                refusals.append(error)
+                kin = None
+            self.kin.append(kin)
+            if kin or method.takes_several:
+                self.datasets.append(log.like(kin.task) if kin else self._read_anew(log))
+        # A task that the user chose must be among the data.
+        if refusals and (not method.takes_several or (self.chosen and not any(self.kin))):
+            raise refusals[0]
 
-    @staticmethod
-    def _kin(parent: Policy, data: Dataset) -> Policy | None:
-        if not parent.method.takes_several:
-            if difference := _difference(parent.task, aligned(data, parent.task), data):
-                raise SeqrlError(
-                    f"This data is not of the policy's task: {difference}. Train anew."
-                )
-            return parent
-        known = [parent] if parent.has_task else list(map(parent.for_task, parent.tasks))
-        kin = closest_task(known, data, lambda task, x: not _difference(task, x, data, exact=True))
-        chosen = len(known) < len(parent.tasks)
+    def _kin(self, log: Log) -> Policy | None:
+        parent, several = self.parent, self.method.takes_several
+        kin, data = closest_task(parent, log, partial(self._usable, exact=several))
+        named = log.like(kin.task).observation_space.named and data.observation_space.named
+        if data.env_id and kin.task.env_id:
+            same = data.env_id == kin.task.env_id
+        else:
+            same = named or parent.has_task
         # Like spaces need not mean a like task, and another task's layers are a handicap.
-        return kin if kin and (chosen or action_error(kin, aligned(data, kin.task)) < 1) else None
+        return kin if same or self.chosen or not several or acts_like(kin, data) else None
 
-    def adopted(self, tasks: Sequence[Task], asked: Method) -> list[Task]:
+    def _usable(self, given: Dataset, task: Task, exact: bool) -> Dataset:
+        data = comparable(self.method.reading(given), task)
+        _check_actions(data, task)
+        if exact and not _same_choices(given, task):
+            raise SeqrlError(
+                f"This data has other actions or rewards than the task {task.name}. Leave out "
+                "--task (task=), to learn it as a new one."
+            )
+        return data
+
+    def _read_anew(self, log: Log) -> Dataset:
+        """A new task's table may still be laid out like a known one's."""
+        for candidate in candidates(self.parent):
+            with suppress(SeqrlError):
+                data = log.like(candidate.task)
+                if data.observation_space.named:
+                    return data
+        return log.like(None)
+
+    def adopted(
+        self,
+        tasks: Sequence[Task],
+    ) -> list[Task]:
         pairs = zip(tasks, self.kin, strict=True)
-        return [_like(task, kin, asked) if kin else task for task, kin in pairs]
+        return [_like(task, kin, self.method) if kin else task for task, kin in pairs]
 
     def load_into(self, models: Sequence[Model]) -> None:
         olds = [self.parent.for_task(name).model for name in self.parent.tasks]
@@ -90,27 +125,35 @@ def check_apart(parent: Policy, out: str | os.PathLike[str] | None) -> None:
         raise SeqrlError(f"{out} is the policy to start from. Name a new folder for the run.")
 
 
-def _difference(task: Task, data: Dataset, given: Dataset, exact: bool = False) -> str | None:
-    """Why the weights of `task` cannot serve `data`, which is `given` in the task's layout."""
-    actions = Statistics.of(data.action_space, data.action_arrays)
-    seen, (low, high) = (
-        Statistics.of(data.observation_space, data.observation_arrays),
-        task.action_bounds(),
+def _check_actions(data: Dataset, task: Task) -> None:
+    """The head's scale is in the weights, so the policy's range of actions cannot grow."""
+    space, (low, high) = task.action_space, task.action_bounds()
+    actions, room = Statistics.of(space, data.action_arrays), SLACK * (high - low)
+    beyond = (actions.min < low - room) | (actions.max > high + room)
+    for i in np.flatnonzero(beyond & np.equal(space.categories, 0)):
+        raise SeqrlError(
+            f"This data is not of the policy's task: {space.names('action')[i]} runs from "
+            f"{actions.min[i]:.5g} to {actions.max[i]:.5g}, far beyond the policy's range, "
+            f"{low[i]:.5g} to {high[i]:.5g}. Check its unit, or train anew."
+        )
+
+
+def _same_choices(data: Dataset, task: Task) -> bool:
+    """A log need not show every category, but bounds and environments are declared."""
+    ours, theirs = task.action_space, data.action_space
+    same = task.has_rewards == (data.rewards is not None)
+    if data.env_id not in (None, task.env_id):
+        same &= sorted(theirs.categories) == sorted(ours.categories)
+    if theirs.named:
+        return same
+    declared, own = (
+        np.array([x.low, x.high])[:, np.equal(x.categories, 0)] for x in (theirs, ours)
     )
-    room, choices = SLACK * (high - low), np.greater(task.action_space.categories, 0)
-    if (~choices & ((actions.min < low - room) | (actions.max > high + room))).any():
-        return "its actions go far beyond the policy's range"
-    old = task.observations
-    shifts = np.abs(np.subtract(seen.mean, old.mean)) / np.where(old.std, old.std, np.inf)
-    if len(shifts) and shifts.mean() > FAR:
-        return "its observations lie far from those that the policy learned"
-    ours, theirs = task.action_space, given.action_space
-    bounds = np.array([theirs.low, theirs.high])
-    same = sorted(theirs.categories) == sorted(ours.categories)
-    same &= theirs.named or bool(((bounds == [ours.low, ours.high]) | np.isinf(bounds)).all())
-    if exact and not (same and task.has_rewards == (data.rewards is not None)):
-        return "it has other actions or rewards"
-    return None
+    return (
+        same
+        and declared.shape == own.shape
+        and bool(((declared == own) | np.isinf(declared)).all())
+    )
 
 
 def _like(task: Task, kin: Policy, asked: Method) -> Task:
@@ -120,9 +163,10 @@ def _like(task: Task, kin: Policy, asked: Method) -> Task:
     scales = {x: np.where(varied, getattr(old, x), getattr(new, x)) for x in ("mean", "std")}
     before = kin.config.settings | kin.task.settings
     kept = {x: before[x] for x in IN_THE_WEIGHTS if getattr(asked, x, 0) is None}
+    task = widened(kin.task, task)
     return task.replace(
         env_id=task.env_id or kin.task.env_id,
-        observations=new.replace(**scales),
+        observations=task.observations.replace(**scales),
         actions=kin.task.actions,
         longest_episode=kin.task.longest_episode,
         settings=task.settings | kept,

@@ -1,41 +1,79 @@
 """One episode for a policy to imitate."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from seqrl.data.alignment import in_space
 from seqrl.data.dataset import Dataset
+from seqrl.data.likeness import check_observations
+from seqrl.data.naming import key_of
+from seqrl.data.rereading import Log, check_reading
 from seqrl.data.spaces import Space, Tree, nest, walk
+from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 
 
-def as_episode(demonstration: Any, seen: Space) -> Dataset:
-    """From a dataset of one episode, or from its observations alone, in the policy's layout.
+def demonstrated(demonstration: Any, task: Task) -> Dataset:
+    """`as_episode`, also from a log that is still to be read, and checked against the task."""
+    if isinstance(demonstration, Dataset | Log | str | os.PathLike) or _is_log(demonstration, task):
+        check_reading(demonstration := Log.of(demonstration).like(task), task)
+    episode = as_episode(demonstration, task.observation_space)
+    check_observations(episode, task)
+    return episode
 
-    Each step is packed as the actor would, since a table numbers its categories by what it holds.
-    """
-    rows = _rows(demonstration, seen.named)
+
+def as_episode(demonstration: Any, seen: Space) -> Dataset:
+    """From a dataset of one episode, or from its observations alone, in the policy's layout."""
+    if isinstance(data := demonstration, Dataset):
+        if data.episodes > 1:
+            raise SeqrlError(
+                f"The demonstration has {data.episodes} episodes. Pick one, with data.episode(i) "
+                "or --demonstration-episode."
+            )
+        observations = in_space(seen, data.observation_space, data.observations, "observation")
+        return _episode(observations, seen, data.steps, data.rewards)
+    rows = _rows(demonstration, seen)
     vectors = np.empty((len(rows), seen.size), np.float32)
     media = [np.empty((len(rows), *leaf.shape), np.uint8) for leaf in seen.media.values()]
     for t, row in enumerate(rows):
         seen.pack(row, vectors[t], [x[t] for x in media], "demonstration")
-    last = np.arange(len(rows)) == len(rows) - 1
+    return _episode(seen.unpack_rows(vectors, media), seen, len(rows), None)
+
+
+def _episode(observations: Tree, seen: Space, steps: int, rewards: Any) -> Dataset:
     return Dataset.from_arrays(
-        observations=seen.unpack_rows(vectors, media),
-        actions=np.zeros(len(rows)),
-        rewards=demonstration.rewards if isinstance(demonstration, Dataset) else None,
-        truncations=last,
+        observations=observations,
+        actions=np.zeros(steps),
+        rewards=rewards,
+        truncations=np.arange(steps) == steps - 1,
         observation_space=seen,
     )
 
 
-def _rows(given: Any, by_name: bool) -> list[Tree]:
+def _is_log(given: Any, task: Task) -> bool:
+    """Whether it is a data frame like the task's own table, and not observations alone."""
+    if not (hasattr(given, "columns") and task.action_space.named):
+        return False
+    needed = task.action_space.names("action")
+    for option in ("episode_column", "time_column", "terminated_column", "truncated_column"):
+        names = task.reading.options.get(option) or ()
+        needed += names.split(",") if isinstance(names, str) else names
+    return bool(task.reading.options) and {*map(key_of, needed)} <= {
+        key_of(str(x)) for x in given.columns
+    }
+
+
+def _rows(given: Any, seen: Space) -> list[Tree]:
     """One observation for each step, as `Actor.act` would take it."""
-    if isinstance(given, Dataset):
-        return _logged_rows(given, by_name)
     if hasattr(given, "columns"):  # a data frame
         given = {name: np.asarray(given[name]) for name in given.columns}
+    if isinstance(given, Mapping):
+        own = seen.names("") if seen.named else [x.path[0] for x in seen.leaves if x.path]
+        spelled = {key_of(str(name)): name for name in own}
+        given = {k if k in own else spelled.get(key_of(str(k)), k): x for k, x in given.items()}
     if isinstance(given, Mapping | tuple):
         arrays = {path: np.atleast_1d(x) for path, x in walk(given)}
         if len({len(x) for x in arrays.values()}) == 1:
@@ -47,20 +85,3 @@ def _rows(given: Any, by_name: bool) -> list[Tree]:
             "load_dataset(path).episode(0), or its observations with one row a step."
         )
     return list(given)
-
-
-def _logged_rows(data: Dataset, by_name: bool) -> list[Tree]:
-    if data.episodes > 1:
-        raise SeqrlError(
-            f"The demonstration has {data.episodes} episodes. Pick one, with data.episode(i) or "
-            "--demonstration-episode."
-        )
-    space, names = data.observation_space, data.observation_space.names("observation")
-    pairs = list(zip(space.leaves, data.observation_arrays, strict=True))
-    steps = [
-        [leaf.labels[x[t]] if leaf.labels else x[t] for leaf, x in pairs] for t in range(data.steps)
-    ]
-    if not (by_name and space.named):
-        return [space.join(parts) for parts in steps]
-    cells = ([x for part in parts for x in np.ravel(part).tolist()] for parts in steps)
-    return [dict(zip(names, row, strict=True)) for row in cells]

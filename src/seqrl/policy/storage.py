@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError, newer_format
@@ -13,7 +13,8 @@ from seqrl.files import read_own_json, write_atomically
 from seqrl.records import Record
 from seqrl.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+OLDER_VERSIONS = (1,)  # their tasks lack fields that have defaults
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 GRAPH = "actor-{task}-{key}.onnx"
 ANY_KEY = "[0-9a-f]" * 16
@@ -29,6 +30,12 @@ class PolicyConfig(Record):
     """The data, environment, budget, seed and versions behind the weights."""
     weights_sha256: str
     tasks: tuple[Task, ...] = Field(min_length=1)
+
+    @field_validator("format_version")
+    @classmethod
+    def _upgraded(cls, version: int) -> int:
+        """An older policy that is saved again is written with today's fields."""
+        return FORMAT_VERSION if version in OLDER_VERSIONS else version
 
 
 def read_policy(folder: Path) -> tuple[PolicyConfig, bytes]:
@@ -49,7 +56,7 @@ def read_policy(folder: Path) -> tuple[PolicyConfig, bytes]:
             f"{folder / CONFIG} is damaged or is not seqrl's. Restore it from a copy. For a "
             "transformers model, use `seqrl import`."
         )
-    if content.get("format_version") != FORMAT_VERSION:
+    if content.get("format_version") not in (*OLDER_VERSIONS, FORMAT_VERSION):
         raise newer_format(folder, content.get("format_version"), FORMAT_VERSION)
     try:
         config = PolicyConfig(**content)
