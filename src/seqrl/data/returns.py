@@ -7,24 +7,29 @@ from typing import Any
 import numpy as np
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.sizes import within_a_sample
 
 BLOCK = 2**16
 IMPARTIAL = 0.3  # the share of draws that ignores merit
 
 
-def blocks(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """All rows with their episodes, a block at a time, so that a pass needs little memory."""
-    for first in range(0, data.steps, BLOCK):
-        rows = np.arange(first, min(first + BLOCK, data.steps))
+def blocks(data: Dataset, width: int = 1) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """All rows with their episodes, a block at a time, so that a pass needs little memory even if
+    it makes `width` numbers of each row."""
+    size = within_a_sample(BLOCK, width)
+    for first in range(0, data.steps, size):
+        rows = np.arange(first, min(first + size, data.steps))
         episodes = np.arange(data.episodes_of(first), data.episodes_of(rows[-1]) + 1)
         counts = np.diff(np.minimum(data.ends[episodes], rows[-1] + 1), prepend=first)
         yield rows, np.repeat(episodes, counts)
 
 
-def each_row(data: Dataset, label: Callable[[np.ndarray, np.ndarray], Any]) -> np.ndarray:
+def each_row(
+    data: Dataset, label: Callable[[np.ndarray, np.ndarray], Any], width: int = 1
+) -> np.ndarray:
     """[N] `label(rows, episodes)` of all rows, as float32."""
     labels = np.empty(data.steps, np.float32)
-    for rows, episodes in blocks(data):
+    for rows, episodes in blocks(data, width):
         labels[rows[0] : rows[-1] + 1] = label(rows, episodes)
     return labels
 

@@ -46,10 +46,13 @@ def allocate(shape: Sequence[int], dtype: Any) -> np.ndarray:
 
 
 def free_memory() -> int:
-    """Bytes that this process can still use, within its container's limit if it has one."""
-    free = psutil.virtual_memory().available
+    """Bytes that this process can still use, within any limit on its container or itself."""
+    free, used = psutil.virtual_memory().available, psutil.Process().memory_info()
     with suppress(OSError, ValueError):
-        free = min(free, int(CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+        free = min(free, int(CONTAINER_LIMIT.read_text()) - used.rss)
+    if sys.platform == "linux":
+        limit, _ = psutil.Process().rlimit(psutil.RLIMIT_AS)
+        free = free if limit == psutil.RLIM_INFINITY else min(free, limit - used.vms)
     return free
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.returns import Outlook, each_row, favoured, mean_reward_ahead, returns_to_go
+from seqrl.data.sizes import thinned
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
 from seqrl.errors import SeqrlError
@@ -106,8 +107,10 @@ class Graded(Condition):
         """`values` [N] less what a baseline, fitted on `rows`, predicts from what is `seen`."""
         baseline = self.baseline
         assert baseline is not None
+        rows, groups = (thinned(x, self.inputs_size) for x in (rows, groups))
         baseline.fit(seen(rows), self.tensor(values[rows, None]), self.tensor(groups))
-        return values - each_row(data, lambda rows, _: baseline(seen(rows))[:, 0].cpu())
+        luck = each_row(data, lambda rows, _: baseline(seen(rows))[:, 0].cpu(), self.inputs_size)
+        return values - luck
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.centre.device)
@@ -211,9 +214,10 @@ class RewardAhead(Graded):
         lookahead = self.settings.lookahead
         values, rows = mean_reward_ahead(data, lookahead), data.some_rows()
         if self.baseline is not None:
-            later = np.minimum(rows + SETTLING, data.ends[data.episodes_of(rows)] - 1)
-            actions = self.tensor(data.packed_actions(rows))
-            self.baseline.ignore_controlled(features(rows), actions, features(later))
+            now = thinned(rows, self.inputs_size + data.action_space.size)
+            later = np.minimum(now + SETTLING, data.ends[data.episodes_of(now)] - 1)
+            actions = self.tensor(data.packed_actions(now))
+            self.baseline.ignore_controlled(features(now), actions, features(later))
             # Blocks far longer than the look-ahead share almost none of their labels.
             block = max(1, min(10 * lookahead, data.steps // 10))
             values = self.without_luck(data, values, rows, rows // block, features)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.sizes import thinned
 from seqrl.data.task import Task
 from seqrl.methods.contract import Phase, Tensors
 from seqrl.methods.denoising_settings import LEVEL_FEATURES, Denoising
@@ -59,7 +60,8 @@ class DenoisingModel(PlanningModel):
 
     def prepare(self, data: Dataset) -> None:
         super().prepare(data)
-        rows = self.sampler.tensor(data.some_rows()[:: max(1, len(self.offsets) // 8)])
+        some = data.some_rows()[:: max(1, len(self.offsets) // 8)]
+        rows = self.sampler.tensor(thinned(some, len(self.offsets) * self.state_size))
         self.scaling.fit(self.states_at(self.rows_from(rows)))
         self.averages = nn.Module()
         for i, weight in enumerate(own_weights(self) if self.settings.average else []):

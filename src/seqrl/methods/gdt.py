@@ -12,6 +12,7 @@ from seqrl.data.columns import Columns, find_columns, values_of
 from seqrl.data.dataset import Dataset
 from seqrl.data.known_tasks import check_known
 from seqrl.data.returns import Outlook, running_total
+from seqrl.data.sizes import thinned
 from seqrl.data.spaces import Leaf, Space
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
@@ -175,7 +176,8 @@ class Learned(Summary):
         return self._summary(labels[:, -1:]).expand(-1, labels.shape[1], -1)
 
     def goals(self, demonstration: Dataset) -> np.ndarray:
-        observations = demonstration.packed_observations(demonstration.some_rows())
+        rows = thinned(demonstration.some_rows(), self.encode.size)
+        observations = demonstration.packed_observations(rows)
         return self._summary(torch.from_numpy(observations).float())[None].numpy()
 
     def step(self, state: Tensors, inputs: Tensors, features: Tensor) -> tuple[Tensor, Tensors]:

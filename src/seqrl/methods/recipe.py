@@ -9,6 +9,7 @@ import torch
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.returns import Outlook, running_total
+from seqrl.data.sizes import step_numbers, thinned, within_a_batch
 from seqrl.nn.baseline import Baseline
 
 STEPS_IN_A_BATCH = 512
@@ -20,7 +21,7 @@ def recipe(settings: Any, data: Dataset) -> dict[str, Any]:
     rules: dict[str, Callable[[], Any]] = {
         "width": lambda: settings.heads * math.ceil(128 / settings.heads),
         "context": lambda: _context(settings),
-        "batch_size": lambda: max(8, STEPS_IN_A_BATCH // _context(settings)),
+        "batch_size": lambda: _batch_size(settings, data),
         "timestep_embedding": lambda: _scripted(data) > 0.25,
         # On short logs the input noise already does this job.
         "weight_decay": lambda: round(0.3 - 0.29 * scarcity(data), 3),
@@ -47,6 +48,12 @@ def _context(settings: Any) -> int:
     return math.ceil((reach + 1 + settings.action_tokens) / tokens)
 
 
+def _batch_size(settings: Any, data: Dataset) -> int:
+    context, frames = _context(settings), getattr(settings, "frames", 1)
+    window = context * step_numbers(data.observation_space, data.action_space, frames)
+    return within_a_batch(max(8, STEPS_IN_A_BATCH // context), window)
+
+
 def _scripted(data: Dataset) -> float:
     """The share of the variance in actions that the time into the episode explains.
 
@@ -55,7 +62,7 @@ def _scripted(data: Dataset) -> float:
     """
     if data.continuing or data.episodes < 10:
         return 0.0
-    rows = data.some_rows()
+    rows = thinned(data.some_rows(), data.action_space.size)
     steps = rows - data.starts[data.episodes_of(rows)]
     stages = np.minimum(STAGES * steps // data.typical_length, STAGES)
     actions = data.packed_actions(rows)
@@ -68,7 +75,7 @@ def _scripted(data: Dataset) -> float:
 def _input_noise(data: Dataset) -> float:
     """Noise fills the space between logged states. There is more to fill when the log is short,
     and when it moves so slowly that its steps are near copies of each other."""
-    rows = data.some_transitions()[::5]
+    rows = thinned(data.some_transitions()[::5], data.observation_space.size)
     continuous = np.array(data.observation_space.categories) == 0
     if len(rows) < 2 or not continuous.any():
         return 0.0
@@ -111,6 +118,7 @@ def _luck(data: Dataset) -> float:
         return 0.0
     outlook = Outlook(data, data.time_limit)
     episodes = np.unique(data.episodes_of(data.some_rows(outlook.reliable)))
+    episodes = thinned(episodes, data.observation_space.size)
     if len(episodes) < 30 or not data.observation_space.size:
         return 0.0
     openings = data.packed_observations(data.starts[episodes])

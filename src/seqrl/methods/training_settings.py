@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.sizes import check_features
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Method, Model, Phase, Trainable
@@ -50,6 +51,7 @@ class Trained(Method):
     """Clip gradients to this norm. None leaves them as they are."""
 
     def fitted_to(self, data: Dataset) -> Self:
+        check_features(data)
         return self.replace(**recipe(self, data))
 
     def build_all(self, tasks: Sequence[Task]) -> tuple[Trainable, list[Model]]:

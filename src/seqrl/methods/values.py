@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.returns import returns_to_go
+from seqrl.data.sizes import step_numbers, within_a_batch
 from seqrl.data.windows import WindowSampler
 from seqrl.methods.contract import Phase, Tensors
 from seqrl.nn.mlp import Mlp, hidden_matrices
@@ -37,6 +38,8 @@ class Values(nn.Module):
         """The first `noisy` features of a state get `noise`, and the next state gets the same."""
         assert data.rewards is not None and data.returns is not None
         self.sampler, self.states, self.noise, self.noisy = sampler, states, noise, noisy
+        step = step_numbers(data.observation_space, data.action_space, len(sampler.frame_offsets))
+        self.count = max(2, within_a_batch(TRANSITIONS, 2 * step))  # each has two states
         rewards, stops = data.rewards.astype(np.float32), data.ends[data.terminated] - 1
         # A termination forfeits half a horizon, on average. The discount alone would hide most of
         # that, and a fall would seem a fair price for a little more speed.
@@ -60,7 +63,7 @@ class Values(nn.Module):
 
         The last row of a truncated episode stands in for the one that would have followed.
         """
-        rows = torch.randint(self.sampler.rows, (TRANSITIONS,), device=self.sampler.home)
+        rows = torch.randint(self.sampler.rows, (self.count,), device=self.sampler.home)
         now, then = pair = self.states(torch.stack([rows, self.sampler.ahead(rows, 1)]))
         pair[..., : self.noisy] += self.noise * torch.randn_like(now[:, : self.noisy])
         return rows, now, self.backed_up(rows, self.slow(then)[:, 0])

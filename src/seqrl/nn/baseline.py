@@ -8,6 +8,7 @@ FEATURES = 128
 FOLDS = 5
 CONTROLLED = 0.05  # the share of an input's change that actions must explain
 SETTLING = 3  # steps for an action to show in the observations that it controls
+MOST_TERMS = 1024  # in a regression, whose cost is cubic in them
 PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
 
 
@@ -47,7 +48,9 @@ class Baseline(nn.Module):
 
         Steps of one episode share their return, so the penalty is chosen on whole groups.
         """
-        features, y = self.expand(x).double(), y.double()
+        features = self.expand(x)
+        terms = strongest(features)
+        features, y = features[:, terms].double(), y.double()
         centre, mean = features.mean(0), y.mean(0)
         features, y = features - centre, y - mean
         folds = [(features[groups % FOLDS == i], y[groups % FOLDS == i]) for i in range(FOLDS)]
@@ -67,11 +70,18 @@ class Baseline(nn.Module):
 
         error, penalty = min((held_out_error(penalty), penalty) for penalty in PENALTIES)
         weights = torch.linalg.solve(gram + penalty * ridge, moment)
-        self.weights.copy_(weights)
+        self.weights.zero_()[terms] = weights.float()
         self.intercept.copy_(mean - centre @ weights)
         total = float(y.square().sum())
         return 1 - error / total if total else 0.0
 
 
+def strongest(x: Tensor) -> Tensor:
+    """The columns of `x` to regress on: all, or the largest. Those left out are rare categories
+    before all else, and the random features still mix in every input."""
+    return x.norm(dim=0).topk(min(MOST_TERMS, x.shape[1])).indices.sort().values
+
+
 def unexplained(y: Tensor, x: Tensor) -> Tensor:
+    x = x[:, strongest(x)]
     return y - x @ (torch.linalg.pinv(x.T @ x, rtol=1e-9, hermitian=True) @ (x.T @ y))
