@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from seqrl.data.images import as_image
 from seqrl.data.spaces import Leaf, Space, Tree, nest, walk
 from seqrl.data.text import as_bytes
 from seqrl.errors import SeqrlError
@@ -88,7 +89,6 @@ def shaped(tree: Tree, space: Any, role: Literal["observation", "action"]) -> tu
                 raise SeqrlError(f"{leaf.title(f'{role}s')} is text, but the space is {space}.")
             array = as_bytes(array, leaf.size, leaf.title(f"{role}s"))
             leaf = Leaf.text(array.shape[1], leaf.path)
-        leaves.append(leaf)
         shape = getattr(array, "shape", (0, -1))[1:]
         if shape != leaf.shape and not np.prod(shape) == leaf.size == 1:
             raise SeqrlError(
@@ -96,4 +96,5 @@ def shaped(tree: Tree, space: Any, role: Literal["observation", "action"]) -> tu
                 f"{leaf.shape}. Correct the data or the space."
             )
         arrays.append(array.reshape(-1, *leaf.shape))
+        leaves.append(as_image(leaf, array) if role == "observation" else leaf)
     return space.join(arrays), Space(leaves=tuple(leaves))

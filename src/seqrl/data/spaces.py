@@ -2,16 +2,19 @@
 
 A space is a list of leaves, one for each array in a nest of dicts and tuples. Models see the
 leaves packed side by side as one float32 vector in raw units. Media, which are images and text,
-travel beside it as uint8.
+travel beside it in arrays of their own.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
+from pydantic import Field
 
+from seqrl.data.naming import key_of, listed
 from seqrl.data.text import LONGEST_TEXT, as_bytes
 from seqrl.errors import SeqrlError
 from seqrl.records import Record
@@ -26,6 +29,8 @@ Label = str | int | float | bool
 LARGEST_VALUE = 1e30  # leaves room for sums in float32
 MAX_CATEGORIES = 10_000
 SMALLEST_IMAGE = 8
+BYTE_LEVELS = (0.0, 255.0)
+LEVELS_APART = 16  # pixels whose ranges differ by this factor are on different scales
 
 
 class Leaf(Record):
@@ -43,15 +48,16 @@ class Leaf(Record):
     """The table column behind each element."""
     labels: tuple[Label, ...] = ()
     """What users call the categories 0, 1, ... of a discrete leaf."""
+    levels: tuple[float, ...] = Field(default=(), repr=False)
+    """Black and white, in an image that a policy has learned. They are no part of the data."""
 
     @classmethod
     def of(
         cls, kind: Any, shape: tuple[int, ...], dtype: Any, low: Any, high: Any, **fields: Any
     ) -> Self:
-        """A leaf whose bounds are broadcast to its shape. A box of pixels becomes an image."""
+        """A leaf whose bounds are broadcast to its shape. A box of bytes becomes an image."""
         dtype = np.dtype(dtype).name
-        pixels = dtype == "uint8" and len(shape) in (2, 3) and sorted(shape)[-2] >= SMALLEST_IMAGE
-        if kind == "box" and pixels:
+        if kind == "box" and dtype == "uint8" and fits_an_image(shape):
             return cls(kind="image", shape=shape, dtype=dtype, **fields)
         low, high = (np.broadcast_to(x, shape).astype(float).ravel() for x in (low, high))
         if kind != "box" and (count := (high - low).max() + 1) > MAX_CATEGORIES:
@@ -87,6 +93,11 @@ class Leaf(Record):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def input_dtype(self) -> str:
+        """That in which a model takes this leaf."""
+        return self.dtype if self.is_media and self.dtype in ("uint8", "bool") else "float32"
+
     def title(self, role: str) -> str:
         return role + "".join(f"[{key!r}]" for key in self.path)
 
@@ -101,7 +112,7 @@ class Leaf(Record):
                 raise SeqrlError(f"{self.title(role)} is {value!r}. Use one of {self.labels}.")
             return np.array(self.labels.index(value))
         try:
-            array = np.asarray(value, None if self.is_media else np.float32)
+            array = np.asarray(value, np.float32 if self.input_dtype == "float32" else None)
         except (TypeError, ValueError):
             raise SeqrlError(f"{self.title(role)} is {value!r:.80}. Pass numbers.") from None
         if array.shape != self.shape and not array.size == self.size == 1:
@@ -109,20 +120,32 @@ class Leaf(Record):
                 f"{self.title(role)} has shape {array.shape}, but the policy was trained on shape "
                 f"{self.shape}. Pass one {role} at a time, laid out as in the data."
             )
-        if self.is_media:
-            if array.dtype != np.uint8:
-                raise SeqrlError(f"{self.title(role)} is {array.dtype}. Pass pixels as uint8.")
-        elif not abs(array).max() < LARGEST_VALUE:
+        if self.input_dtype == "float32" and not abs(array).max() < LARGEST_VALUE:
             raise SeqrlError(
                 f"{self.title(role)} holds NaN or infinity, or a value past {LARGEST_VALUE:g}. "
                 "Pass finite numbers."
             )
+        if self.kind == "image":
+            self._check_pixels(array, role)
         elif self.categorical and self.strays(array.reshape(1, -1)).any():
             raise SeqrlError(
                 f"{self.title(role)} is {value}. Use whole numbers from {min(self.low):.0f} to "
                 f"{max(self.high):.0f}."
             )
         return array
+
+    def _check_pixels(self, frame: np.ndarray, role: str) -> None:
+        flags = self.dtype == "bool" and np.isin(frame, (0, 1)).all()
+        if frame.dtype != self.input_dtype and not flags:
+            raise SeqrlError(f"{self.title(role)} is {frame.dtype}. Pass pixels as {self.dtype}.")
+        if self.levels and overexposed(frame, *self.levels):
+            raise self.other_levels(role, frame.min(), frame.max())
+
+    def other_levels(self, role: str, low: float, high: float) -> SeqrlError:
+        return SeqrlError(
+            f"{self.title(role)} has pixels from {low:g} to {high:g}, but the policy learned from "
+            f"{self.levels[0]:g} to {self.levels[1]:g}. Scale them as in its data."
+        )
 
     def strays(self, rows: np.ndarray) -> np.ndarray:
         """Which values of `rows` [N, size] are not categories of this leaf."""
@@ -157,7 +180,7 @@ class Space(Record):
         leaves = (leaf for leaf in self.leaves if leaf.is_media)
         return {f"{leaf.kind}_{i}": leaf for i, leaf in enumerate(leaves)}
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(leaf.size for leaf, _ in self.packed)
 
@@ -178,9 +201,22 @@ class Space(Record):
             for low, high in zip(leaf.low, leaf.high, strict=True)
         ]
 
+    @property
+    def counted(self) -> list[bool]:
+        """Which packed elements are counts: quantities that are whole numbers."""
+        return [
+            leaf.kind == "box" and not leaf.dtype.startswith("float")
+            for leaf in self.leaves
+            for _ in leaf.low
+        ]
+
     @cached_property
     def named(self) -> bool:
         return all(leaf.names for leaf in self.leaves)
+
+    @cached_property
+    def _column_keys(self) -> list[str]:
+        return [key_of(name) for leaf in self.leaves for name in leaf.names]
 
     def names(self, role: str) -> list[str]:
         """A name for each packed element: its column, else its place."""
@@ -191,6 +227,20 @@ class Space(Record):
                 [f"{stem}_{i}" for i in range(leaf.size)] if leaf.shape else [stem]
             )
         return names
+
+    def with_images_of(self, other: "Space") -> "Space":
+        """This space, but where it and a policy's disagree on what is an image, the policy's view.
+
+        Only data can show whether floats are pictures, and two logs of one task may differ on it.
+        """
+        by_place = {(x.path, x.shape): x for x in other.leaves}
+
+        def leaf(own: Leaf) -> Leaf:
+            theirs = by_place.get((own.path, own.shape), own)
+            inferred = own.kind == "image" and own.dtype != "uint8"
+            return theirs if inferred or theirs.kind == "image" else own
+
+        return Space(leaves=tuple(map(leaf, self.leaves)))
 
     def split(self, tree: Tree, role: str) -> list[Any]:
         """The part of `tree` that belongs to each leaf."""
@@ -236,15 +286,27 @@ class Space(Record):
         """A table's row, given by name or in column order, as one part per leaf."""
         names = self.names(role)
         if hasattr(value, "keys"):
-            row = {str(key).strip().casefold(): value[key] for key in list(value.keys())}
-            if missing := [name for name in names if name.casefold() not in row]:
-                raise SeqrlError(f"The {role} lacks {missing}. It needs the columns {names}.")
-            cells = [row[name.casefold()] for name in names]
+            cells = self._by_name(value, role)
         elif len(self.leaves) == 1:
             return [value]
         elif len(cells := list(np.atleast_1d(np.asarray(value, object)))) != len(names):
             raise SeqrlError(f"The {role} has {len(cells)} values. It needs the columns {names}.")
         return [cells[place] if leaf.shape else cells[place.start] for leaf, place in self.packed]
+
+    def _by_name(self, row: Any, role: str) -> list[Any]:
+        """A cell for each column. A key that is spelled just as the column wins over others."""
+        names, spellings = self.names(role), defaultdict(list)
+        for given in list(row.keys()):
+            spellings[key_of(str(given))].append(given)
+        found = [spellings[key] for key in self._column_keys]
+        if missing := [name for name, keys in zip(names, found, strict=True) if not keys]:
+            raise SeqrlError(f"The {role} lacks {missing}. It needs the columns {listed(names)}.")
+        cells = []
+        for name, keys in zip(names, found, strict=True):
+            if len(keys) > 1 and name not in keys:
+                raise SeqrlError(f"The {role}'s keys {keys} all name {name!r}. Give one of them.")
+            cells.append(row[name if len(keys) > 1 else keys[0]])
+        return cells
 
     def __str__(self) -> str:
         def describe(leaf: Leaf) -> str:
@@ -321,6 +383,16 @@ class Space(Record):
         return cls(leaves=tuple(leaves(space, ())))
 
 
+def fits_an_image(shape: Sequence[int]) -> bool:
+    return len(shape) in (2, 3) and sorted(shape)[-2] >= SMALLEST_IMAGE
+
+
+def overexposed(frame: np.ndarray, black: float, white: float) -> bool:
+    """Whether most of what is lit, and not just a hot pixel, is on a far larger scale."""
+    beyond = np.count_nonzero(frame > black + LEVELS_APART * (white - black))
+    return bool(beyond and 2 * beyond > np.count_nonzero(frame > black))
+
+
 def walk(tree: Tree, path: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, ...], Any]]:
     """Each array of a nest of dicts and tuples, with its path."""
     if isinstance(tree, Mapping | tuple):
@@ -334,6 +406,8 @@ def nest(arrays: Mapping[tuple[Key, ...], Any]) -> Tree:
     """The inverse of `walk`."""
     if () in arrays:
         return arrays[()]
-    keys = dict.fromkeys(path[0] for path in arrays)
-    branches = {k: nest({p[1:]: x for p, x in arrays.items() if p[0] == k}) for k in keys}
-    return tuple(branches.values()) if isinstance(next(iter(keys)), int) else branches
+    groups: dict[Key, dict[tuple[Key, ...], Any]] = defaultdict(dict)
+    for path, array in arrays.items():
+        groups[path[0]][path[1:]] = array
+    branches = {key: nest(group) for key, group in groups.items()}
+    return tuple(branches.values()) if isinstance(next(iter(groups)), int) else branches

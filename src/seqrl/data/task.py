@@ -4,11 +4,13 @@ import math
 from typing import Any, Self
 
 import numpy as np
+from pydantic import field_validator
 
 from seqrl.data.dataset import Dataset, chunks
+from seqrl.data.images import with_levels
 from seqrl.data.reading import Reading
 from seqrl.data.returns import Outlook
-from seqrl.data.spaces import Space
+from seqrl.data.spaces import BYTE_LEVELS, Space
 from seqrl.records import Record
 
 OUTCOME_BLOCK = 50  # steps
@@ -66,6 +68,16 @@ class Task(Record):
     """The names that `skills=` takes."""
     reading: Reading = Reading()
 
+    @field_validator("observation_space")
+    @classmethod
+    def _bytes_by_default(cls, space: Space) -> Space:
+        """An image whose range was not measured runs from 0 to 255."""
+        leaves = (
+            x.replace(levels=BYTE_LEVELS) if x.kind == "image" and not x.levels else x
+            for x in space.leaves
+        )
+        return Space(leaves=tuple(leaves))
+
     @classmethod
     def of(cls, data: Dataset) -> Self:
         longest = int(data.lengths.max())
@@ -75,7 +87,7 @@ class Task(Record):
             for outlook in map(Outlook(data, horizon).within, _horizons(data, horizon, longest)):
                 best_returns[outlook.horizon] = outlook.returns[outlook.reliable].max()
         return cls(
-            observation_space=data.observation_space,
+            observation_space=with_levels(data.observation_space, data.observation_arrays),
             action_space=data.action_space,
             observations=Statistics.of(data.observation_space, data.observation_arrays),
             actions=Statistics.of(data.action_space, data.action_arrays),
@@ -141,7 +153,8 @@ class Task(Record):
         # An action that uses a sliver of its space would drown in the model's rounding.
         sliver = 10 * np.ptp(seen, axis=0) < np.ptp(bounds, axis=0)
         low, high = np.where(sliver, np.clip(seen, *bounds), bounds)
-        return low, high
+        counted = self.action_space.counted
+        return np.where(counted, np.ceil(low), low), np.where(counted, np.floor(high), high)
 
 
 def logged_outcomes(data: Dataset) -> np.ndarray:

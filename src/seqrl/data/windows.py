@@ -23,7 +23,7 @@ class Windows(NamedTuple):
     """In raw units. Padding, and step 0's previous action, repeat the episode's first row."""
 
     observations: Tensor  # [B, K, O]
-    media: list[Tensor]  # each [B, K, frames, *shape], uint8, zero before the episode began
+    media: list[Tensor]  # each [B, K, frames, *shape], zero before the episode began
     previous_actions: Tensor  # [B, K, A]
     actions: Tensor  # [B, K, A]
     legal: Tensor | None  # [B, K, L]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.holdout import pieces
+from seqrl.data.sizes import check_features, step_numbers, thinned
 from seqrl.data.task import Statistics
 from seqrl.data.windows import WindowSampler
 from seqrl.methods.contract import Phase, Tensors, Trainable
@@ -25,6 +26,7 @@ from seqrl.nn.sampling import gumbel
 MEMBERS, WIDTH, LAYERS = 4, 96, 4
 FOLDS = 8
 TRANSITIONS, ENDINGS = 384, 16  # for each member, in an update
+WIDE, FEWEST_TRANSITIONS = 500, 32  # past this many features in a step, an update takes fewer
 LEARNING_RATE, WEIGHT_DECAY = 2e-2, 0.05
 NOTICEABLE = 0.005  # the share of a change that actions must explain; small effects add up
 
@@ -56,6 +58,10 @@ class Simulator(Trainable):
         super().__init__()
         assert data.rewards is not None
         seen, chosen, self.data = data.observation_space, data.action_space, data
+        check_features(data)
+        self.step_size = step_numbers(seen, chosen)
+        share = max(min(1, WIDE / self.step_size), FEWEST_TRANSITIONS / TRANSITIONS)
+        self.fair_draws, self.ending_draws = (round(share * x) for x in (TRANSITIONS, ENDINGS))
         states = Statistics.of(seen, data.observation_arrays)
         actions = Statistics.of(chosen, data.action_arrays)
         self.encode = VectorEncoder.of(seen, states)
@@ -74,7 +80,7 @@ class Simulator(Trainable):
         self.endings = torch.from_numpy(data.ends[data.terminated] - 1)
         self.ended = torch.zeros_like(self.goes_on).index_fill(0, self.endings, True)
 
-        rows = torch.from_numpy(data.some_rows())
+        rows = torch.from_numpy(thinned(data.some_rows(), self.step_size))
         outcomes = self._outcomes(rows)
         spreads = outcomes[self.goes_on[rows] | ~self.goes_on.any()].std(0, correction=0)
         spreads[-1] = float(data.rewards.std())
@@ -99,10 +105,10 @@ class Simulator(Trainable):
 
     def sample(self) -> Tensor:
         """[M, n] Rows, the last of which are terminations: too rare to leave to chance."""
-        rows = torch.stack([x[torch.randint(len(x), (TRANSITIONS,))] for x in self.own_rows])
+        rows = torch.stack([x[torch.randint(len(x), (self.fair_draws,))] for x in self.own_rows])
         if not len(self.endings):
             return rows
-        endings = self.endings[torch.randint(len(self.endings), (MEMBERS, ENDINGS))]
+        endings = self.endings[torch.randint(len(self.endings), (MEMBERS, self.ending_draws))]
         return torch.cat([rows, endings], dim=1)
 
     def loss(self, rows: Tensor) -> tuple[Tensor, Tensors]:
@@ -111,8 +117,8 @@ class Simulator(Trainable):
         ended = self.ended[rows].float()
         loss = F.binary_cross_entropy_with_logits(guess.ending, ended)
 
-        fair = rows[:, :TRANSITIONS]
-        means, log_stds, logits = (x[:, :TRANSITIONS] for x in guess[:3])
+        fair = rows[:, : self.fair_draws]
+        means, log_stds, logits = (x[:, : self.fair_draws] for x in guess[:3])
         known = self.goes_on[fair][..., None].repeat(1, 1, means.shape[-1])
         known[..., -1] = True
         errors = means - self.standard_outcomes(fair)
@@ -148,7 +154,8 @@ class Simulator(Trainable):
         scores = logits + gumbel(torch.randn(logits.shape, generator=generator))
         scaled = self.encode(observations)[:, : self.encode.continuous_size] + outcomes[:, :-1]
         following = self.encode.decode(scaled, scores.split(counts, -1) if counts else ())
-        oversampling = 1 + ENDINGS * self.data.steps / (TRANSITIONS * max(1, len(self.endings)))
+        extra = self.ending_draws / self.fair_draws
+        oversampling = 1 + extra * self.data.steps / max(1, len(self.endings))
         return Consequence(
             observations=following.clamp(self.low, self.high),
             rewards=outcomes[:, -1].clamp(*self.reward_range),
@@ -186,7 +193,5 @@ class Simulator(Trainable):
                 now, torch.cat([actions, now[:, free == 0]], 1), later, NOTICEABLE
             )
             finder.considered.mul_(free)
-        elements = range(len(self.low))
-        return torch.tensor(
-            [bool(finder.considered[self.encode.features_of([i])].all()) for i in elements]
-        )
+        moved = self.encode.sources[finder.considered == 0]
+        return torch.ones(len(self.low), dtype=torch.bool).index_fill(0, moved, False)

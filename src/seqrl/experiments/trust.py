@@ -8,8 +8,9 @@ from torch import Tensor
 
 from seqrl.data.dataset import rows_of
 from seqrl.data.holdout import pieces
+from seqrl.data.sizes import thinned, within_a_sample
 from seqrl.experiments.simulator import FOLDS, MEMBERS, Simulator
-from seqrl.nn.baseline import unexplained
+from seqrl.nn.baseline import MOST_TERMS, unexplained
 
 CHECKED_ROWS = 50_000
 HARMLESS = 0.1  # disagreement, in deviations of a step's change
@@ -31,12 +32,12 @@ class Trust(NamedTuple):
     @torch.no_grad()
     def of(cls, simulator: Simulator) -> Self:
         data, (starts, ends) = simulator.data, pieces(simulator.data)
-        doubts = simulator.doubt(simulator.logged(data.some_rows()[::5]))
+        width = MEMBERS * simulator.step_size
+        doubts = simulator.doubt(simulator.logged(thinned(data.some_rows()[::5], width)))
+        checked = within_a_sample(CHECKED_ROWS, 2 * simulator.step_size)
         unseen = np.flatnonzero(np.arange(len(starts)) % FOLDS < MEMBERS)
-        unseen = unseen[
-            :: max(1, data.steps // (2 * CHECKED_ROWS)) | 1
-        ]  # odd, to meet every member
-        lengths = np.minimum(ends - starts, CHECKED_ROWS // MEMBERS)[unseen]
+        unseen = unseen[:: max(1, data.steps // (2 * checked)) | 1]  # odd, to meet every member
+        lengths = np.minimum(ends - starts, checked // MEMBERS)[unseen]
         rows = torch.from_numpy(rows_of(starts[unseen], lengths))
         owners = torch.from_numpy(np.repeat(np.arange(len(unseen)), lengths))
         members = torch.from_numpy(unseen % FOLDS)[owners]
@@ -58,7 +59,7 @@ class Trust(NamedTuple):
         errors = within(errors).double()
         whole = errors.square().mean(0)
         followed = whole - unexplained(errors, actions.double()).square().mean(0)
-        chance = actions.shape[1] / max(1, len(rows) - len(unseen))
+        chance = min(actions.shape[1], MOST_TERMS) / max(1, len(rows) - len(unseen))
         suspect = (followed > (CONFOUNDED + 3 * chance) * whole) & (followed > HARMLESS**2)
         return cls(
             usual_doubt=max(HARMLESS, float(doubts.quantile(0.99))),

@@ -14,13 +14,21 @@ import torch
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.sizes import check_batch, step_numbers
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
 from seqrl.methods.abruptness import Abruptness
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.nn.dropout import Dropout
-from seqrl.nn.encoders import MEDIA_FEATURES, ImageEncoder, TextEncoder, VectorEncoder, constant
-from seqrl.nn.heads import ActionHead, Prediction
+from seqrl.nn.encoders import (
+    MEDIA_FEATURES,
+    ImageEncoder,
+    TextEncoder,
+    VectorEncoder,
+    blank,
+    constant,
+)
+from seqrl.nn.heads import ActionHead, Prediction, WholeCounts
 from seqrl.nn.optimizers import matrices
 from seqrl.shards import normal_like
 
@@ -39,7 +47,7 @@ class ConditionedModel(Model):
         self.encode = VectorEncoder.of(task.observation_space, task.observations)
         self.least, self.most = constant(task.observations.min), constant(task.observations.max)
         self.see = nn.ModuleList(
-            TextEncoder() if leaf.kind == "text" else ImageEncoder(leaf.shape, self.frames)
+            TextEncoder() if leaf.kind == "text" else ImageEncoder(leaf, self.frames)
             for leaf in seen.media.values()
         )
         self.head = ActionHead(
@@ -50,6 +58,7 @@ class ConditionedModel(Model):
             *task.action_bounds(),
             stochastic,
         )
+        self.whole = WholeCounts(chosen)
         self.condition = settings.build_condition(task, self.encode.size)
         state_size = self.encode.size + MEDIA_FEATURES * len(self.see)
         action_size = self.head.encode.size * settings.action_tokens
@@ -131,6 +140,9 @@ class ConditionedModel(Model):
 
     def prepare(self, data: Dataset) -> None:
         device = self.head.low.device
+        if device.type == "cpu":
+            step = step_numbers(data.observation_space, data.action_space, self.frames)
+            check_batch(self.settings.chosen("batch_size"), self.context * step)
         self.sampler = sampler = WindowSampler(data, self.context, self.frames, device)
 
         def features(rows: np.ndarray) -> Tensor:
@@ -205,9 +217,7 @@ class ConditionedModel(Model):
         for i, leaf in enumerate(
             self.task.observation_space.media.values() if self.frames > 1 else []
         ):
-            state[f"frames_{i}"] = torch.zeros(
-                batch, self.frames - 1, *leaf.shape, dtype=torch.uint8
-            )
+            state[f"frames_{i}"] = blank(leaf, batch, self.frames - 1)
         if self.streams:
             state |= {f"memory_{i}": x for i, x in enumerate(self.backbone.empty_memory(batch))}
         elif self.recalled > 1:
@@ -248,7 +258,8 @@ class ConditionedModel(Model):
                 new["window"], parts = window[:, 1:], list(window.split(self.sizes, dim=-1))
             steps = state["step"] + torch.arange(1.0 - self.recalled, 1.0)
             hidden, _ = self(parts, steps, acting=True)
-        return self.act(self.head(hidden[:, -1], inputs.get("legal")), seen, inputs), new
+        prediction = self.head(hidden[:, -1], inputs.get("legal"))
+        return self.whole(self.act(prediction, seen, inputs)), new
 
     def act(self, prediction: Prediction, states: Tensor, inputs: Tensors) -> Tensor:
         return self.head.act(prediction)

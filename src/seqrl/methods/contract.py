@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.spikes import without_spikes
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
+from seqrl.nn.encoders import blank
 from seqrl.records import Record
 
 Tensors = dict[str, Tensor]
@@ -42,8 +44,8 @@ class Method(Record):
         raise SeqrlError(f"{cls.name} has no paper preset. Leave the preset out.")
 
     def reading(self, data: Dataset) -> Dataset:
-        """The data without any column of the observation that the policy must not see."""
-        return data
+        """The data without spikes, and without any column that the policy must not see."""
+        return without_spikes(data)
 
     def fitted_to(self, data: Dataset) -> Self:
         """Refuse data that the method cannot use, and fill in what is left to the data."""
@@ -121,7 +123,7 @@ class Model(Trainable):
         """Examples [B, ...] of what `step` reads. The actor fills in these names:
 
         observation, previous_action, legal: packed, in raw units
-        image_0, text_1 ...: the media of the observation space, as uint8
+        image_0, text_1 ...: the media of the observation space, each in its `input_dtype`
         reward: what the previous action earned; 0 on the first step
         noise: standard normal, fresh at each step, from the episode's own seed
         target_return, horizon, target_reward: what the user asks for
@@ -138,9 +140,7 @@ class Model(Trainable):
         """Those that every model reads: the observation, its media, and the legal choices."""
         seen, choices = task.observation_space, sum(task.action_space.categories)
         inputs = {"observation": torch.zeros(batch, seen.size)}
-        inputs |= {
-            k: torch.zeros(batch, *x.shape, dtype=torch.uint8) for k, x in seen.media.items()
-        }
+        inputs |= {name: blank(leaf, batch) for name, leaf in seen.media.items()}
         return inputs | ({"legal": torch.ones(batch, choices, dtype=torch.bool)} if choices else {})
 
     @abstractmethod

@@ -71,7 +71,7 @@ class DecisionDiffuser(Denoising, ReturnSettings):
         )
 
     def reading(self, data: Dataset) -> Dataset:
-        return data if self.skills is None else with_skills(data, self.skills)
+        return super().reading(data if self.skills is None else with_skills(data, self.skills))
 
     def build(self, task: Task) -> Model:
         return GuidedStates(self, task)
@@ -183,4 +183,4 @@ class GuidedStates(DenoisingModel):
         ahead = torch.cat([now[:, None], following], dim=1)
         wanted = (embeddings[:, 1:] * (weights[:, 1:, None] > 0)).sum(1)
         hidden = self.between(self.rescaled(ahead)[:, :2], wanted)
-        return self.head.act(self.head(hidden, inputs.get("legal"))), new | remembered
+        return self.whole(self.head.act(self.head(hidden, inputs.get("legal")))), new | remembered

@@ -76,7 +76,7 @@ class Diffuser(Denoising, Appraising):
         )
 
     def reading(self, data: Dataset) -> Dataset:
-        return without_desired_goal(data) if self.has_goal(data) else data
+        return super().reading(without_desired_goal(data) if self.has_goal(data) else data)
 
     def has_goal(self, data: Dataset) -> bool:
         if self.plans_to == "return" and self.goal is not None:
@@ -137,7 +137,8 @@ class StatesAndActions(DenoisingModel):
             present = (self.offsets == age)[..., None]
             scores = torch.where(inputs["legal"][:, None] | ~present, actions[..., size:], HIDDEN)
             actions = torch.cat([actions[..., :size], scores], dim=-1)
-        new["plan_actions"] = self.encode_action.decode_joined(actions, (self.low, self.high))
+        actions = self.encode_action.decode_joined(actions, (self.low, self.high))
+        new["plan_actions"] = self.whole(actions)
         return row_at(new["plan_actions"], age), new
 
     def plans(self, state: Tensors, inputs: Tensors, states: Tensor) -> Tensor:

@@ -21,6 +21,8 @@ from seqrl.data.windows import WindowSampler
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.nn.attention import HIDDEN
+from seqrl.nn.encoders import blank
+from seqrl.nn.heads import WholeCounts
 from seqrl.nn.optimizers import matrices
 from seqrl.nn.sampling import draw
 from seqrl.nn.tokens import BINS, SEPARATOR, VOCABULARY, Patches, Tokenizer
@@ -69,19 +71,20 @@ class Gato(Model):
             raise SeqrlError(f"One step takes {self.length} tokens. Raise context_tokens.")
         self.tokenize = Tokenizer(seen.categories, seen.low)
         self.tokenize_action = Tokenizer(chosen.categories, chosen.low, task.action_bounds())
+        self.whole = WholeCounts(chosen)
         self.embed = nn.Embedding(VOCABULARY, width)
         self.places = nn.Embedding(2 * settings.context_tokens, width)  # in a step; then steps back
         self.patches = Patches(width) if any(x.kind == "image" for x in self.media) else None
         self.backbone, self.output = settings.build_backbone(), nn.Linear(width, VOCABULARY)
 
         self.prompt = nn.Module()
-        blank = {
+        empty = {
             "mask": torch.tensor(False),
             "observations": torch.zeros(seen.size),
             "actions": torch.zeros(chosen.size),
         }
-        blank |= {name: torch.zeros(x.shape, dtype=torch.uint8) for name, x in seen.media.items()}
-        for name, step in blank.items():
+        empty |= {name: blank(x) for name, x in seen.media.items()}
+        for name, step in empty.items():
             self.prompt.register_buffer(name, step.expand(1, self.context, *step.shape).clone())
 
     def shared_parts(self) -> list[tuple[str, str]]:
@@ -103,7 +106,7 @@ class Gato(Model):
 
         for leaf, values in zip(self.media, steps.media, strict=True):
             if self.patches and leaf.kind == "image":
-                add(self.patches(values.flatten(0, 1)).unflatten(0, values.shape[:2]))
+                add(self.patches(values.flatten(0, 1), leaf.levels).unflatten(0, values.shape[:2]))
             else:
                 add(self.embed(values.long()), values.long(), values > 0)
         add(self.embed(F.pad(self.tokenize(steps.observations), (0, 1), value=SEPARATOR)))
@@ -179,7 +182,7 @@ class Gato(Model):
         pairs = zip(past.parts, now.parts, strict=True)
         parts = [torch.cat([old[:, 1:], new[:, None]], 1) for old, new in pairs]
         new = {"step": state["step"] + 1} | dict(zip(names, parts, strict=True))
-        return self._sampled_action(Steps.of(parts), inputs), new
+        return self.whole(self._sampled_action(Steps.of(parts), inputs)), new
 
     def _sampled_action(self, steps: Steps, inputs: Tensors) -> Tensor:
         """One token at a time, from among the ids that are valid for that element."""

@@ -49,7 +49,7 @@ class Goal(Injected):
         return cls.merged(PLAIN, network, training, future="uniform", final_share=0)
 
     def reading(self, data: Dataset) -> Dataset:
-        return without_desired_goal(data)
+        return super().reading(without_desired_goal(data))
 
     def task_of(self, data: Dataset) -> Task:
         columns = goal_columns(data.observation_space, self.goal)

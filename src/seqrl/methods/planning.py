@@ -16,6 +16,7 @@ from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.methods.training_settings import Trained
 from seqrl.methods.values import Values
 from seqrl.nn.encoders import VectorEncoder
+from seqrl.nn.heads import WholeCounts
 from seqrl.records import NonNegative
 from seqrl.shards import normal_like
 
@@ -27,7 +28,7 @@ class Planner(Trained):
         if data.observation_space.media:
             raise SeqrlError(
                 f"{self.name} plans future observations, and cannot generate images or text. Use "
-                "slimdt, or log the state as numbers."
+                "slimdt, or log the state as a flat vector of numbers."
             )
         return super().fitted_to(data)
 
@@ -61,7 +62,7 @@ class PlanningModel(Model):
         super().__init__()
         self.task, chosen = task, task.action_space
         self.encode = VectorEncoder.of(task.observation_space, task.observations)
-        self.choices = sum(chosen.categories)
+        self.choices, self.whole = sum(chosen.categories), WholeCounts(chosen)
 
     def prepare(self, data: Dataset) -> None:
         device = self.encode.centre.device

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.known_tasks import check_known
+from seqrl.data.sizes import thinned
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.beam_search import Beams, search
@@ -164,7 +165,7 @@ class SearchingModel(PlanningModel):
         self.appraisal.prepare(data, self)
         if not self.appraisal.values:
             self.unit.copy_(self.appraisal.rewards.std(correction=0))
-        rows = self.sampler.tensor(data.some_rows())
+        rows = self.sampler.tensor(thinned(data.some_rows(), self.model.size))
         pairs = self.rows_at(
             torch.stack([rows, self.sampler.ahead(rows, 1)], 1), rows[:, None].expand(-1, 2)
         )
@@ -278,7 +279,8 @@ class SearchingModel(PlanningModel):
         # The search stops at a state. Its row repeats the action before it.
         actions = torch.cat([plan[:, :-1], plan[:, -2:-1]], dim=1)[..., model.action :]
         within = torch.minimum(torch.maximum(actions, self.low), self.high)
-        new["plan_actions"] = torch.where(model.continuous[model.action :], within, actions)
+        actions = torch.where(model.continuous[model.action :], within, actions)
+        new["plan_actions"] = self.whole(actions)
         new["plan_observations"] = plan[..., STATE : model.action]
         new["plan_steps"] = torch.arange(settings.plan_steps + 1) + 0 * state["step"]
         return new["plan_actions"][:, 0], new

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqrl.data.spaces import Space
+from seqrl.data.spaces import BYTE_LEVELS, LEVELS_APART, Leaf, Space
 from seqrl.data.task import Statistics
 
 MEDIA_FEATURES = 128
@@ -78,8 +78,12 @@ class VectorEncoder(nn.Module):
 
     def features_of(self, elements: Sequence[int]) -> list[int]:
         """Where those elements of the input are among the features."""
-        sources = torch.cat([self.continuous, self.watched]).tolist()
-        return [i for i, source in enumerate(sources) if source in elements]
+        return np.flatnonzero(np.isin(self.sources.tolist(), elements)).tolist()
+
+    @property
+    def sources(self) -> Tensor:
+        """The element behind each feature."""
+        return torch.cat([self.continuous, self.watched])
 
     def _scaled(self, x: Tensor) -> Tensor:
         return ((x - self.centre) * self.scale).clamp(-FARTHEST, FARTHEST)
@@ -93,12 +97,28 @@ def channels_first(images: Tensor, axes: int = 1) -> Tensor:
     return images if shape[0] < min(shape[1:]) else images.movedim(-1, axes)
 
 
-class ImageEncoder(nn.Module):
-    """Strided convolutions over a stack of uint8 frames, until the map is at most 6 pixels wide."""
+def blank(leaf: Leaf, *axes: int) -> Tensor:
+    """[*axes, *shape] Zeros for an image or a text, in the dtype that a model takes it in."""
+    return torch.zeros(*axes, *leaf.shape, dtype=getattr(torch, leaf.input_dtype))
 
-    def __init__(self, shape: Sequence[int], frames: int) -> None:
+
+def brightness(pixels: Tensor, levels: Sequence[float]) -> Tensor:
+    """0 for black and 1 for white, which are the two `levels`."""
+    black, white = levels
+    if pixels.dtype == torch.uint8 and levels == BYTE_LEVELS:  # nothing can be out of range
+        return pixels.float() * (1 / white)
+    scaled = (pixels.float() - black) * (1 / (white - black))
+    # A hot pixel must not blind the encoder, and NaN must not stay in an exported file's state.
+    return torch.where(scaled.isnan(), 0.0, scaled).clamp_(-LEVELS_APART, LEVELS_APART)
+
+
+class ImageEncoder(nn.Module):
+    """Strided convolutions over a stack of frames, until the map is at most 6 pixels wide."""
+
+    def __init__(self, leaf: Leaf, frames: int) -> None:
         super().__init__()
-        channels, height, width = channels_first(torch.empty(1, *shape, device="meta")).shape[1:]
+        self.levels, example = leaf.levels, torch.empty(1, *leaf.shape, device="meta")
+        channels, height, width = channels_first(example).shape[1:]
         channels *= frames
         layers: list[nn.Module] = []
         while max(height, width) > 6:
@@ -117,7 +137,7 @@ class ImageEncoder(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         """[B, K, frames, *image] to [B, K, MEDIA_FEATURES]."""
         pixels = channels_first(frames.flatten(0, 1), axes=2).flatten(1, 2)
-        features = self.layers(pixels.float() * (1 / 255))
+        features = self.layers(brightness(pixels, self.levels))
         return features.float().unflatten(0, frames.shape[:2])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from seqrl.data.spaces import Space
 from seqrl.nn.attention import HIDDEN
 from seqrl.nn.encoders import VectorEncoder, constant
 from seqrl.nn.precision import full_precision
@@ -113,6 +114,17 @@ class ActionHead(nn.Module):
         if self.kind == "squashed":
             return (prediction.unsquashed + noise).tanh()
         return prediction.means + noise
+
+
+class WholeCounts(nn.Module):
+    """Rounds the counts among packed actions [..., A]. Their bounds are whole, so they hold."""
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self.counted = constant(space.counted, torch.bool) if any(space.counted) else None
+
+    def forward(self, actions: Tensor) -> Tensor:
+        return actions if self.counted is None else actions.round().where(self.counted, actions)
 
 
 class EntropyFloor(nn.Module):

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqrl.nn.encoders import channels_first, constant
+from seqrl.nn.encoders import brightness, channels_first, constant
 
 BINS = 1024
 SEPARATOR = 2 * BINS  # bytes and categories come first, and then the bins
@@ -63,9 +63,9 @@ class Patches(nn.Module):
         _, height, width = channels_first(torch.empty(1, *shape, device="meta")).shape[1:]
         return -(-height // PATCH) * -(-width // PATCH)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, levels: Sequence[float]) -> Tensor:
         """[n, *shape] to [n, patches, D]. Channels are repeated or dropped to make three."""
-        pixels = (channels_first(images).float() / 127.5 - 1) / 4
+        pixels = (2 * brightness(channels_first(images), levels) - 1) / 4
         pixels = pixels[:, torch.arange(3, device=pixels.device) % pixels.shape[1]]
         pixels = F.pad(pixels, (0, -pixels.shape[3] % PATCH, 0, -pixels.shape[2] % PATCH))
         grid = pixels.unfold(2, PATCH, PATCH).unfold(3, PATCH, PATCH).movedim(1, 3)
