@@ -51,6 +51,9 @@ def levels_of(frames: np.ndarray) -> tuple[float, float]:
 
 def check_levels(leaf: Leaf, frames: np.ndarray) -> None:
     """Refuse logged `frames` on another scale than the one that a policy's `leaf` learned."""
+    leaf.read(frames[0], "observations")
+    if leaf.levels == BYTE_LEVELS and frames.dtype == np.uint8:
+        return  # the range of a policy's bytes may never have been measured
     black, white = levels_of(frames)
     ratio = (white - black) / (leaf.levels[1] - leaf.levels[0])
     if not 1 / LEVELS_APART <= ratio <= LEVELS_APART and frames.any():

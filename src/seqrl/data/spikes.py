@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqrl.data.dataset import Dataset, chunks
+from seqrl.data.chunking import chunks
+from seqrl.data.dataset import Dataset
 from seqrl.data.spaces import Space
 from seqrl.data.storage import allocate
 
