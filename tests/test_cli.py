@@ -1,10 +1,13 @@
+import io
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 from toy_tasks import save_d4rl, sign_data
 
 import seqrl
+from seqrl.cli import main
 
 
 @pytest.fixture
@@ -82,3 +85,15 @@ def test_missing_and_existing_paths(cli, data, tmp_path, sign_run):
 def test_the_demo_achieves_a_low_and_a_high_return(cli):
     result = cli.json("demo")
     assert result["achieved"] == pytest.approx(result["requested"], abs=20)
+
+
+@pytest.mark.parametrize("words", [["train", "--method", "dt", "--help"], ["inspect", "水位.hdf5"]])
+def test_all_prints_in_an_encoding_that_lacks_some_letters(words, data, monkeypatch):
+    monkeypatch.chdir(data.rename(data.with_name("水位.hdf5")).parent)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252"))
+    with suppress(SystemExit):
+        assert main(words) == 0
+    sys.stdout.flush()
+    assert (
+        b"\\u6c34\\u4f4d.hdf5" if "inspect" in words else b"--model.discount"
+    ) in printed.getvalue()

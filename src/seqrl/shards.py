@@ -11,9 +11,14 @@ import torch.distributed as dist
 from torch import Tensor
 
 
+def joined() -> bool:
+    """Whether there is a process group. Some builds of torch cannot have one."""
+    return dist.is_available() and dist.is_initialized()
+
+
 def place() -> tuple[int, int]:
     """This process's rank, and how many there are."""
-    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    return (dist.get_rank(), dist.get_world_size()) if joined() else (0, 1)
 
 
 def own_count(total: int) -> int:
@@ -36,6 +41,6 @@ def uniform_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
 
 def mean_of(x: Tensor) -> Tensor:
     """Over the processes."""
-    if dist.is_initialized():
+    if joined():
         dist.all_reduce(x := x.float() / dist.get_world_size())
     return x

@@ -221,3 +221,10 @@ def test_the_papers_grids(table, runs):
         )
     means = {round(sum(x) / 6, 1) for x in adroit.values()}
     assert means >= {1: {48.3, 53.1}, 2: {48.3, 36.8}, 3: {45.6}}[table]
+
+
+def test_data_is_named_without_the_folders_above_it(tmp_path):
+    (tmp_path / "client/site/logs").mkdir(parents=True)
+    (tmp_path / "client/site/a.csv").touch()
+    sources = ["client/site/logs", "client/site/*.csv", "D4RL/door/human-v2"]
+    assert list(Grid.of({"data": sources}, tmp_path).data) == ["logs", "site", sources[2]]

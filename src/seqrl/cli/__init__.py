@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import json
 import os
 import re
@@ -24,7 +25,8 @@ from seqrl.cli import (
     sweep,
     train,
 )
-from seqrl.errors import SeqrlError
+from seqrl.errors import SeqrlError, explaining_hardware
+from seqrl.files import DiskFull, explaining_full_disk
 from seqrl.version import __version__
 
 # Each module has a docstring, `add_arguments(parser, argv)` and `run(args) -> (result, text)`.
@@ -56,25 +58,33 @@ def program() -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     typed = sys.argv[1:] if argv is None else argv
     argv = _with_negative_values(typed)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # its encoding may lack a letter of some name
+            stream.reconfigure(errors="backslashreplace")
     try:
         args = _parser(argv).parse_args(argv or ["--help"])
         args.line = shlex.join(["seqrl", *typed])
-        with _stdout_to_stderr():
+        with _stdout_to_stderr(), explaining_hardware(), explaining_full_disk():
             result, text = COMMANDS[args.command].run(args)
         if text:  # under torchrun, only the first process has any
             print(json.dumps(result) if args.json else text)
+    except DiskFull as error:
+        return _fail(f"{error}{_how_to_go_on(argv)}", 2)
     except SeqrlError as error:
         return _fail(str(error), 2)
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""
-        remedy = "Check the path, its permissions and the free space, and try again."
+        remedy = "Check the path and its permissions, and try again."
         return _fail(f"{error.strerror or error}{where}. {remedy}", 2)
     except KeyboardInterrupt:
-        resumes = argv[:1] in (["train"], ["finetune"])
-        hint = " To go on, repeat the command with --resume." if resumes else ""
-        hint = " To go on, repeat the command." if argv[:1] == ["grid"] else hint
-        return _fail(f"Interrupted.{hint}", 130)
+        return _fail(f"Interrupted.{_how_to_go_on(argv)}", 130)
     return 1 if result.get("failed") else 0
+
+
+def _how_to_go_on(argv: list[str]) -> str:
+    if argv[:1] in (["train"], ["finetune"]):
+        return " To go on, repeat the command with --resume."
+    return " To go on, repeat the command." if argv[:1] == ["grid"] else ""
 
 
 def _with_negative_values(argv: Sequence[str]) -> list[str]:

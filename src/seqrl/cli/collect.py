@@ -1,7 +1,6 @@
 """Record a policy, or random actions, in a Gymnasium environment."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from seqrl.cli.options import (
     Outcome,
@@ -23,12 +22,13 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
 
 def run(args: Namespace) -> Outcome:
     from seqrl import collect, load_policy, save_dataset
-    from seqrl.files import check_new_file
+    from seqrl.files import check_new_file, check_not_input, user_path
+    from seqrl.policy.policy import paths_of
 
-    check_new_file(Path(args.out).expanduser(), args.overwrite)
-    data = collect(
-        args.env, load_policy(args.run) if args.run else None, **play_options(args), **targets(args)
-    )
+    policy, wishes = load_policy(args.run) if args.run else None, targets(args)
+    check_not_input(user_path(args.out), paths_of(policy, wishes.get("demonstration")))
+    check_new_file(user_path(args.out), args.overwrite)
+    data = collect(args.env, policy, **play_options(args), **wishes)
     save_dataset(data, args.out, overwrite=args.overwrite)
     assert data.returns is not None
     mean = float(data.returns.mean())

@@ -57,14 +57,14 @@ def run(args: Namespace) -> Outcome:
 
 
 def _plan(args: Namespace) -> dict[str, Any]:
-    from seqrl.data.naming import names_of
+    from seqrl.experiments.grids.plan import data_names
 
     if not args.data:
         raise SeqrlError("Give a grid file, or datasets with --data.")
     envs = args.env or [None]
     if len(envs) not in (1, len(args.data)):
         raise SeqrlError(f"There are {len(envs)} environments for {len(args.data)} datasets.")
-    rows = zip(names_of(args.data), args.data, envs * len(args.data), strict=False)
+    rows = zip(data_names(args.data), args.data, envs * len(args.data), strict=False)
     tried = {
         name: [x.strip() for x in (text or "none").split(",")]
         for name, text in settings(args).items()

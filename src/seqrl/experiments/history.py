@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqrl.files import read_own_json
+from seqrl.files import append, read_own_json
 from seqrl.policy.storage import CONFIG
 from seqrl.version import versions
 
@@ -32,13 +32,13 @@ def remember(folder: Path, kind: str, command: str, result: dict[str, Any]) -> N
     with suppress(OSError):
         if config := read_own_json(folder / CONFIG):
             row = entry(kind, command, config["weights_sha256"], result)._asdict()
-            with (folder / RESULTS).open("a", encoding="utf-8") as file:
-                file.write(json.dumps(row) + "\n")
+            append(folder / RESULTS, json.dumps(row) + "\n")
 
 
 def recall(folder: Path, weights: str) -> list[Entry]:
     """Oldest first, and only of these weights: the folder may have held others."""
-    return [Entry(**row) for row in json_lines(folder / RESULTS) if row.get("weights") == weights]
+    rows = (row for row in json_lines(folder / RESULTS) if row.keys() == {*Entry._fields})
+    return [Entry(**row) for row in rows if row["weights"] == weights]
 
 
 def json_lines(path: Path) -> list[dict[str, Any]]:
@@ -47,4 +47,4 @@ def json_lines(path: Path) -> list[dict[str, Any]]:
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(ValueError):
             rows.append(json.loads(line))
-    return rows
+    return [row for row in rows if isinstance(row, dict)]

@@ -12,13 +12,15 @@ from pydantic import AfterValidator, Field, model_validator
 from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError, missing_extra
+from seqrl.files import user_path
 from seqrl.methods.contract import Method
 from seqrl.policy.policy import Policy
 from seqrl.records import Share
 from seqrl.training import processes
 from seqrl.training.budget import Budget
-from seqrl.training.checkpoint import CHECKPOINT, load_checkpoint
+from seqrl.training.checkpoint import load_checkpoint
 from seqrl.training.hardware import choose_device
+from seqrl.training.layout import CHECKPOINT
 from seqrl.training.loop import Metrics, Trainer
 from seqrl.training.progress import progress_bar
 from seqrl.training.run import check_folder, open_run, tensorboard_log
@@ -31,7 +33,7 @@ class Job(Budget):
     """The fields are `seqrl.train`'s arguments. Making one checks them, and changes nothing."""
 
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    out: Annotated[Path, AfterValidator(Path.expanduser)] | None = None
+    out: Annotated[Path, AfterValidator(user_path)] | None = None
     resume: bool = False
     overwrite: bool = False
     device: Any = None

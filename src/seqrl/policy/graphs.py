@@ -1,6 +1,7 @@
 """A model's one step function, converted to ONNX or run as it is."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     import onnx
 
 EXAMPLE_BATCH = 2  # a size of 1 would be taken for a constant
+# The exporter swaps a model's weights for stand-ins, and patches torch itself, while it traces.
+BUILDING = threading.RLock()
 
 Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 
@@ -33,7 +36,6 @@ def acting_graph(model: Model) -> bytes:
 def to_onnx(model: nn.Module, step: Step, state: Tensors, inputs: Tensors) -> "onnx.ModelProto":
     """A graph from `inputs` and `state` to the outputs of `step` and the next state."""
     examples = inputs | state
-    outputs, _ = step(state, inputs)
 
     class Flat(nn.Module):
         def __init__(self) -> None:
@@ -46,7 +48,8 @@ def to_onnx(model: nn.Module, step: Step, state: Tensors, inputs: Tensors) -> "o
             return [*results.values(), *(new[name] for name in state)]
 
     batch = torch.export.Dim("batch")
-    with _quietly():
+    with BUILDING, _quietly():
+        outputs, _ = step(state, inputs)
         program = torch.onnx.export(
             Flat().eval(),
             (list(examples.values()),),

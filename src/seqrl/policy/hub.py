@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from seqrl.errors import SeqrlError, missing_extra
+from seqrl.files import user_path
 from seqrl.policy.storage import CONFIG, GRAPHS, WEIGHTS
 
 PREFIX = "hf://"
@@ -15,7 +16,7 @@ PREFIX = "hf://"
 def local_folder(source: str | os.PathLike[str], files: Sequence[str]) -> Path:
     """A folder, or for hf://USER/NAME[@REVISION] a cached download of `files` and no others."""
     if not str(source).startswith(PREFIX):
-        return Path(source).expanduser().absolute()
+        return user_path(source).absolute()
     repository, _, revision = str(source).removeprefix(PREFIX).partition("@")
     with _client(repository) as client:
         return Path(

@@ -13,7 +13,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.spaces import Tree
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
-from seqrl.files import check_new_file, read_own_json
+from seqrl.files import check_not_input, check_output_file, making, read_own_json, user_path
 from seqrl.methods import method_loader
 from seqrl.policy import hub, storage
 from seqrl.policy.actor import Actor
@@ -39,6 +39,7 @@ class Policy:
         self.config, self._weights, self._load_method = config, weights, load_method
         self.folder = folder
         """Where it was loaded from, if it was."""
+        self._origin = folder  # unlike `folder`, it outlasts a change of settings
         self._downloaded = False
         self._chosen = 0 if len(config.tasks) == 1 else None
         self._views: dict[int, Policy] = {}
@@ -59,6 +60,12 @@ class Policy:
             tasks=tuple(tasks),
         )
         return cls(config, weights, partial(type, method))
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files of the run that it was loaded from, which no command may replace."""
+        patterns = ("*.json", "*.jsonl", "*.safetensors", storage.GRAPHS)
+        return [path for x in patterns for path in self._origin.glob(x)] if self._origin else []
 
     @property
     def tasks(self) -> list[str]:
@@ -116,13 +123,15 @@ class Policy:
         """The PyTorch module, on the CPU."""
         import torch
 
+        from seqrl.policy.graphs import BUILDING
         from seqrl.policy.weights import load_weights
 
-        if not self._models:
-            with torch.random.fork_rng([]):
-                whole, models = self.method.build_all(self.config.tasks)
-            load_weights(whole.eval().requires_grad_(False), self._weights)
-            self._models += models
+        method = self.method
+        with BUILDING, torch.random.fork_rng([]):
+            if not self._models:
+                whole, models = method.build_all(self.config.tasks)
+                load_weights(whole.eval().requires_grad_(False), self._weights)
+                self._models += models
         return self._models[self._index]
 
     @cached_property
@@ -155,7 +164,7 @@ class Policy:
 
     def with_config(self, config: PolicyConfig) -> "Policy":
         policy = Policy(config, self._weights, self._load_method)
-        policy._chosen = self._chosen
+        policy._chosen, policy._origin = self._chosen, self._origin
         return policy
 
     def with_settings(self, **changes: Any) -> "Policy":
@@ -219,7 +228,7 @@ class Policy:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the policy to `folder`, which must not hold another one unless `overwrite`."""
-        folder = Path(folder).expanduser()
+        folder = user_path(folder)
         if folder.exists() and not folder.is_dir():
             raise SeqrlError(f"{folder} is a file. Name a folder for the policy.")
         storage.check_replaceable(folder)
@@ -229,9 +238,16 @@ class Policy:
                 f"{folder} already holds another policy. Choose another folder, or replace it with "
                 "--overwrite (overwrite=True)."
             )
-        storage.write_policy(folder, self.config, self._weights)
+        if stored and self._is_variant_of(stored):
+            check_not_input(folder / storage.CONFIG, self.paths)
+        with making(folder):
+            storage.write_policy(folder, self.config, self._weights)
         if self.has_task and self.graph is not None:
             storage.cache_graph(folder, self.config, self._index, self.graph)
+
+    def _is_variant_of(self, stored: dict[str, Any]) -> bool:
+        same_weights = stored.get("weights_sha256") == self.config.weights_sha256
+        return same_weights and PolicyConfig(**stored) != self.config
 
     def export(
         self,
@@ -250,8 +266,8 @@ class Policy:
         """
         from seqrl.policy.export import export_onnx
 
-        path, policy = Path(path).expanduser(), self.for_task(task)
-        check_new_file(path, overwrite)
+        path, policy = user_path(path), self.for_task(task)
+        check_output_file(path, overwrite, paths_of(self, wishes.get("demonstration")))
         if reason := policy.model.cannot_export:
             raise SeqrlError(
                 f"{self.config.method} does not convert to ONNX: {reason}. Use policy.actor()."
@@ -285,6 +301,11 @@ def load_policy(
     policy = Policy(config, weights, method_loader(config.method, methods), local)
     policy._downloaded = str(folder).startswith(hub.PREFIX)
     return policy
+
+
+def paths_of(*inputs: Any) -> list[Path]:
+    """The files and folders behind those of `inputs` that are policies or datasets."""
+    return [path for x in inputs if isinstance(x, Policy | Dataset) for path in x.paths]
 
 
 def as_policy(policy: Policy | str | os.PathLike[str]) -> Policy:

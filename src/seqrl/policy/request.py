@@ -4,14 +4,16 @@ from collections.abc import Container, Mapping
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, FiniteFloat, PositiveInt
+from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt
 
-from seqrl.data.spaces import Space, Tree, walk
+from seqrl.data.spaces import LARGEST_VALUE, Space, Tree, walk
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.records import Record
 
 Commands = dict[str, Any]  # by input; a goal has one row for each step, and the last one stays
+
+Target = Annotated[FiniteFloat, Field(gt=-LARGEST_VALUE, lt=LARGEST_VALUE)]
 
 NEGATION = "not "
 
@@ -21,8 +23,8 @@ def _listed(skills: Any) -> Any:
 
 
 class Request(Record):
-    target_return: FiniteFloat | None = None
-    target_reward: FiniteFloat | None = None
+    target_return: Target | None = None
+    target_reward: Target | None = None
     horizon: PositiveInt | None = None
     goal: Any = None
     goal_rows: Any = None

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from seqrl.errors import SeqrlError
 from seqrl.files import write_atomically
+from seqrl.training.layout import CHECKPOINT
 from seqrl.training.loop import Trainer
 
-CHECKPOINT, EXTRA = "checkpoint.safetensors", "extra/"
+EXTRA = "extra/"
 
 
 def save_checkpoint(trainer: Trainer, path: Path) -> None:
+    """Raises `FileInUse` at once, since training need not wait for a reader."""
     tensors = _model_tensors(trainer) | {
         "steps": torch.tensor(trainer.steps),
         "seconds": torch.tensor([trainer.setup, trainer.seconds], dtype=torch.float64),
@@ -27,7 +29,7 @@ def save_checkpoint(trainer: Trainer, path: Path) -> None:
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"{prefix}{index}/{name}": value for name, value in state.items()}
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_atomically({path: safetensors.torch.save(tensors)})
+    write_atomically({path: safetensors.torch.save(tensors)}, wait=False)
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ from typing import Any
 from seqrl.files import read_own_json
 
 PLAN, METRICS, TENSORBOARD = "run.json", "metrics.jsonl", "tensorboard"
+CHECKPOINT = "checkpoint.safetensors"
 
 
 def stored_plan(folder: Path) -> dict[str, Any] | None:

@@ -38,7 +38,7 @@ class Trainer:
         self._sums: dict[str, Tensor] = {}
         self._losses = list(map(processes.synchronised, self.phases))
         replay = device.type == "cuda" and model.capturable and place()[1] == 1
-        self._update = Replayed(self._run_phases) if replay else self._run_phases
+        self._replayed = Replayed() if replay else None
 
     def run(self, budget: Budget, report: Callable[[float, Metrics], None]) -> None:
         """Train until the budget is spent, reporting the share spent and the recent metrics."""
@@ -60,7 +60,10 @@ class Trainer:
                 group["lr"].fill_(peak * schedule(spent))
             else:
                 group["lr"] = peak * schedule(spent)
-        self._update()
+        if self._replayed:
+            self._replayed(self._run_phases)
+        else:
+            self._run_phases()
         self.steps += 1
 
     def _run_phases(self) -> None:

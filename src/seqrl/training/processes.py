@@ -11,26 +11,29 @@ from torch import Tensor, nn
 
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Phase, Tensors
+from seqrl.shards import joined
 
 
 def count() -> int:
-    if dist.is_initialized():
+    if joined():
         return dist.get_world_size()
     return int(os.environ.get("WORLD_SIZE", 1)) if "MASTER_ADDR" in os.environ else 1
 
 
 def is_first() -> bool:
     """Whether this process writes the run's files."""
-    return (
-        dist.get_rank() == 0 if dist.is_initialized() else count() == 1 or os.environ["RANK"] == "0"
-    )
+    return dist.get_rank() == 0 if joined() else count() == 1 or os.environ["RANK"] == "0"
 
 
 def join() -> None:
-    if count() > 1 and not dist.is_initialized():
+    if count() > 1 and not joined():
+        if not dist.is_available():
+            raise SeqrlError(
+                "This build of torch trains in one process. Start it without torchrun."
+            )
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
         atexit.register(dist.destroy_process_group)
-    if dist.is_initialized() and dist.get_backend() == "nccl":
+    if joined() and dist.get_backend() == "nccl":
         raise SeqrlError("The process group must reach the CPU too: use 'cpu:gloo,cuda:nccl'.")
 
 
@@ -41,14 +44,14 @@ def check_alone(work: str) -> None:
 
 def agreed(value: float) -> float:
     """The first process's. Clocks differ, and all must stop at the same update."""
-    if not dist.is_initialized():
+    if not joined():
         return value
     dist.broadcast(tensor := torch.tensor(value, dtype=torch.float64), 0)
     return float(tensor)
 
 
 def from_first(content: bytes) -> bytes:
-    if not dist.is_initialized():
+    if not joined():
         return content
     size = int(agreed(len(content)))
     if not size:
@@ -59,7 +62,7 @@ def from_first(content: bytes) -> bytes:
 
 def synchronised(phase: Phase) -> Callable[[Any], tuple[Tensor, Tensors]]:
     """The phase's loss, whose gradients DDP averages over the processes."""
-    if not dist.is_initialized():
+    if not joined():
         return phase.loss
 
     class Loss(nn.Module):

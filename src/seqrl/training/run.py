@@ -1,20 +1,34 @@
 """A run folder: what is being trained, its metrics and its checkpoint. It has one writer."""
 
 import json
+import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from seqrl.errors import SeqrlError, newer_format
-from seqrl.files import LOCK, PARTIAL, locked, write_atomically
+from seqrl.files import (
+    LOCK,
+    PARTIAL,
+    FileInUse,
+    append,
+    locked,
+    partial_name,
+    remove_partials,
+    rename,
+    write_atomically,
+)
 from seqrl.policy.storage import check_replaceable
-from seqrl.training.checkpoint import CHECKPOINT, load_checkpoint, save_checkpoint
-from seqrl.training.layout import METRICS, PLAN, TENSORBOARD, stored_plan
+from seqrl.training.checkpoint import load_checkpoint, save_checkpoint
+from seqrl.training.layout import CHECKPOINT, METRICS, PLAN, TENSORBOARD, stored_plan
 from seqrl.training.loop import Metrics, Trainer
 
 FORMAT_VERSION = 1
+EARLIER = ".old"  # marks the files of a run that is being replaced
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.01  # the most of a run's time that goes on checkpoints
 
@@ -27,13 +41,19 @@ class Run:
     def __init__(self, folder: Path, trainer: Trainer) -> None:
         self.folder, self.trainer = folder, trainer
         self._due = time.perf_counter() + CHECKPOINT_SECONDS
+        self._unwritten = ""
 
     def record(self, spent: float, metrics: Metrics) -> None:
         row = {"step": self.trainer.steps, "seconds": round(self.trainer.seconds, 3), **metrics}
-        with (self.folder / METRICS).open("a") as file:
-            file.write(json.dumps(row) + "\n")
+        self._unwritten += json.dumps(row) + "\n"
+        # On Windows a reader can keep us from either file. A later report makes up for it.
+        with suppress(PermissionError):
+            append(self.folder / METRICS, self._unwritten)
+            self._unwritten = ""
         if (began := time.perf_counter()) >= self._due or spent >= 1:
-            save_checkpoint(self.trainer, self.folder / CHECKPOINT)
+            with suppress(FileInUse):
+                save_checkpoint(self.trainer, self.folder / CHECKPOINT)
+                _drop_earlier_run(self.folder)
             cost = time.perf_counter() - began
             self._due = began + max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE)
 
@@ -63,20 +83,55 @@ def open_run(
     folder: Path, trainer: Trainer, plan: dict[str, Any], resume: bool, overwrite: bool
 ) -> Iterator[Run]:
     """Lock `folder`, and start the run that `plan` describes or bring `trainer` up to it."""
-    with locked(folder, "training"):
+    with locked(folder, "training"), ExitStack() as stack:
         check_folder(folder, resume, overwrite)  # again, now that nobody else can change it
-        for leftover in folder.glob(f".*{PARTIAL}"):
-            leftover.unlink()
+        remove_partials(folder)
         plan = {"library": "seqrl", "format_version": FORMAT_VERSION, **plan}
         if resume and (stored := stored_plan(folder)):
             _check_same(folder, stored, plan)
             if (folder / CHECKPOINT).exists():
                 load_checkpoint(trainer, (folder / CHECKPOINT).read_bytes())
         else:
-            (folder / CHECKPOINT).unlink(missing_ok=True)
-            write_atomically({folder / PLAN: json.dumps(plan, indent=2).encode()})
+            stack.enter_context(_starting(folder, json.dumps(plan, indent=2).encode()))
         _rewind_metrics(folder / METRICS, trainer.steps)
         yield Run(folder, trainer)
+
+
+@contextmanager
+def _starting(folder: Path, plan: bytes) -> Iterator[None]:
+    """A run that fails before its first checkpoint leaves `folder` as it found it.
+
+    The files of an earlier run step aside under other names, since renaming needs no free space.
+    """
+    paths = [folder / name for name in (CHECKPOINT, METRICS, PLAN)]
+    aside = {x: partial_name(x.with_suffix(EARLIER)) for x in paths if x.exists()}
+    had_board = (folder / TENSORBOARD).exists()
+    try:
+        for path, old in aside.items():
+            if path.name == PLAN:  # it marks the folder as ours, so it is never absent
+                write_atomically({old: path.read_bytes()})
+            else:
+                rename(path, old)
+        write_atomically({folder / PLAN: plan})
+        yield
+    except Exception:
+        stepped_aside = {path: old for path, old in aside.items() if old.exists()}
+        if stepped_aside or not (folder / CHECKPOINT).exists():
+            for path in paths:
+                if path in stepped_aside:
+                    rename(stepped_aside[path], path)
+                elif path not in aside:
+                    path.unlink(missing_ok=True)
+            if not had_board:
+                shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
+        raise
+    finally:
+        _drop_earlier_run(folder)
+
+
+def _drop_earlier_run(folder: Path) -> None:
+    for path in folder.glob(f".*{EARLIER}.*{PARTIAL}"):
+        path.unlink()
 
 
 @contextmanager
@@ -112,5 +167,7 @@ def _check_same(folder: Path, stored: dict[str, Any], plan: dict[str, Any]) -> N
 def _rewind_metrics(path: Path, steps: int) -> None:
     """Drop rows from after the checkpoint, and a last one that a crash cut short."""
     rows = path.read_bytes().split(b"\n")[:-1] if steps and path.exists() else []
-    kept = [row + b"\n" for row in rows if row.endswith(b"}") and json.loads(row)["step"] <= steps]
-    write_atomically({path: b"".join(kept)})
+    kept = takewhile(lambda row: not row.endswith(b"}") or json.loads(row)["step"] <= steps, rows)
+    with path.open("ab") as file:  # in place, which neither a reader nor a full disk prevents
+        file.truncate(sum(len(row) + 1 for row in kept))
+        os.fsync(file.fileno())

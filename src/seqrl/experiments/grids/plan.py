@@ -1,12 +1,14 @@
 """What a grid is to run, from a TOML file or a dict."""
 
+import glob
 import hashlib
 import itertools
 import math
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +16,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from seqrl.data.naming import names_of
 from seqrl.errors import SeqrlError
+from seqrl.files import user_path
 from seqrl.methods import BUILT_IN, configured
 from seqrl.records import Record
 from seqrl.training.budget import Budget
@@ -98,15 +101,15 @@ class Grid(Budget):
         fields = _keyed(content)
         if not isinstance(fields.get("seeds", []), list | tuple | range):
             raise SeqrlError(f"seeds is {fields['seeds']!r}. List them: seeds = [0, 1, 2].")
-        sources = _tables(fields, "data", "path")
+        sources = _tables(fields, "data", "path", partial(data_names, folder=folder or Path()))
         for name, table in sources.items():
             sources[name] = _split(Source, table, "options")
             if folder and isinstance(path := table.get("path"), str):
-                beside = folder / Path(path).expanduser()
-                there = beside.exists() or any(beside.parent.glob(beside.name))
-                sources[name]["path"] = str(beside) if there else path  # else perhaps an id
+                sources[name]["path"] = _located(path, folder)
         variants: list[Variant] = []
-        for name, table in (_tables(fields, "methods", "method") or {"slimdt": {}}).items():
+        for name, table in (
+            _tables(fields, "methods", "method", names_of) or {"slimdt": {}}
+        ).items():
             defaults = {"label": name, "method": name}
             variants += Variant(**_split(Variant, defaults | table, "settings")).expanded()
         sources = {name: Source(**x) for name, x in sources.items()}
@@ -155,9 +158,21 @@ class Grid(Budget):
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
+        return tomllib.loads(user_path(path).read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise SeqrlError(f"{path} is not TOML in UTF-8: {error}. Correct it.") from None
+
+
+def data_names(sources: list[str], folder: Path = Path()) -> list[str]:
+    """An id is its own name. A path gives only its last part, since names go into reports."""
+    return names_of([_located(source, folder) for source in sources])
+
+
+def _located(source: str, folder: Path) -> str:
+    """The whole path of what lies in `folder`. Anything else stays, since it may be an id."""
+    beside = folder.absolute() / user_path(source)
+    found = glob.glob(os.fspath(user_path(source)), root_dir=folder)  # noqa: PTH207
+    return str(beside) if beside.exists() or found else source
 
 
 def _keyed(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -168,7 +183,9 @@ def _keyed(table: Mapping[str, Any]) -> dict[str, Any]:
     return keyed
 
 
-def _tables(fields: dict[str, Any], name: str, main_key: str) -> dict[str, Any]:
+def _tables(
+    fields: dict[str, Any], name: str, main_key: str, naming: Callable[[list[str]], list[str]]
+) -> dict[str, Any]:
     """A plain value stands for a table with `main_key` alone, and a list for one of each."""
     tables = fields.get(name, {})
     unnamed = isinstance(tables, Mapping) and isinstance(tables.get(main_key), str)
@@ -176,7 +193,7 @@ def _tables(fields: dict[str, Any], name: str, main_key: str) -> dict[str, Any]:
         raise SeqrlError(f"Each table of {name} needs a name. Write [{name}.NAME] above it.")
     if not isinstance(tables, Mapping):
         values = [str(x) for x in _listed(tables)]
-        tables = dict(zip(names_of(values), values, strict=True))
+        tables = dict(zip(naming(values), values, strict=True))
     return {
         str(key): _keyed(x) if isinstance(x, Mapping) else {main_key: str(x)}
         for key, x in tables.items()

@@ -1,7 +1,8 @@
 """Running whatever of a grid is not finished yet."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,21 @@ from pydantic import PositiveInt
 
 from seqrl.errors import SeqrlError
 from seqrl.experiments.grids import workers as places
-from seqrl.experiments.grids.outcome import SUMMARY, Outcome, stored_outcome
+from seqrl.experiments.grids.outcome import RESULT, SUMMARY, Outcome, stored_outcome
 from seqrl.experiments.grids.plan import Cell, Grid, read_toml
 from seqrl.experiments.grids.summary import GridResult, summarise
-from seqrl.files import locked, read_own_json, write_atomically
+from seqrl.files import (
+    LOCK,
+    locked,
+    read_own_json,
+    remove_empty,
+    remove_partials,
+    user_path,
+    write_atomically,
+)
 from seqrl.records import Record
 from seqrl.training.hardware import choose_device
+from seqrl.training.layout import CHECKPOINT, METRICS, PLAN
 from seqrl.training.processes import check_alone
 from seqrl.training.progress import say
 
@@ -48,7 +58,7 @@ def grid(
         changes: Keys of the plan to replace, such as seeds=[0] or steps=100.
     """
     check_alone("A grid's driver")
-    place, folder = Place(workers=workers, ray=ray), Path(out).expanduser().absolute()
+    place, folder = Place(workers=workers, ray=ray), user_path(out).absolute()
     if not ray:
         choose_device(device)
     if changes.keys() & {"steps", "seconds"}:
@@ -57,31 +67,48 @@ def grid(
         wanted, command = Grid.of({**plan, **changes}), command or "seqrl.grid(plan, out)"
     else:
         content = {key: x for key, x in read_toml(plan).items() if key.lower() not in changes}
-        wanted = Grid.of(content | changes, Path(plan).expanduser().absolute().parent)
+        wanted = Grid.of(content | changes, user_path(plan).absolute().parent)
         command = command or f"seqrl.grid({os.fspath(plan)!r}, out)"
     cells = wanted.cells()
     _check_folder(folder)
-    with locked(folder, "running a grid"):
-        if not (folder / SUMMARY).exists():
-            write_atomically({folder / SUMMARY: b'{"library": "seqrl"}'})
+    with locked(folder, "running a grid"), _marked(folder, cells):
         outcomes = _finished(wanted, cells, folder)
         waiting = [cell for cell in cells if cell.place not in outcomes]
         say(f"{len(waiting)} of {len(cells)} runs to do.", progress)
-        ended: places.Ended = iter(())
         if waiting and place.ray:
             ended = places.on_ray(
                 waiting, lambda x: places.read(wanted.data[x]), folder, place.ray, device, command
             )
-        elif waiting:
+        else:
             ended = places.on_cores(waiting, wanted.data, folder, place.workers, device, command)
-        for cell, problem in ended:
-            outcome = stored_outcome(folder / cell.place) or Outcome(cell=cell, error=problem)
-            outcomes[cell.place] = outcome
-            said = outcome.error or f"return {outcome.mean_return:.5g}"
-            say(f"[{len(outcomes)}/{len(cells)}] {cell}: {said}", progress)
+        with closing(ended):
+            for cell, problem in ended:
+                outcome = stored_outcome(folder / cell.place) or Outcome(cell=cell, error=problem)
+                outcomes[cell.place] = outcome
+                said = outcome.error or f"return {outcome.mean_return:.5g}"
+                say(f"[{len(outcomes)}/{len(cells)}] {cell}: {said}", progress)
         result = summarise(wanted, [outcomes[cell.place] for cell in cells])
         write_atomically({folder / SUMMARY: result.model_dump_json(indent=2).encode()})
     return result
+
+
+@contextmanager
+def _marked(folder: Path, cells: list[Cell]) -> Iterator[None]:
+    """Mark `folder` as a grid's. If a write fails, keep only the runs that can go on."""
+    if new := not (folder / SUMMARY).exists():
+        write_atomically({folder / SUMMARY: b'{"library": "seqrl"}'})
+    try:
+        yield
+    except OSError:
+        for run in (folder / cell.place for cell in cells):  # workers were killed where they stood
+            remove_partials(run)
+            if not any((run / name).exists() for name in (CHECKPOINT, RESULT)):
+                for name in (PLAN, METRICS, LOCK):
+                    (run / name).unlink(missing_ok=True)
+                remove_empty([run, *run.parents[:2]])
+        if new and not any(path.is_dir() for path in folder.iterdir()):
+            (folder / SUMMARY).unlink()
+        raise
 
 
 def _check_folder(folder: Path) -> None:

@@ -9,7 +9,7 @@ import os
 import queue
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import lru_cache
 from pathlib import Path
@@ -22,16 +22,16 @@ import torch
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.loading import load_dataset
-from seqrl.errors import SeqrlError, missing_extra
+from seqrl.errors import SeqrlError, explaining_hardware, missing_extra
 from seqrl.experiments.grids.cell import run_cell, run_elsewhere
 from seqrl.experiments.grids.outcome import RESULT
 from seqrl.experiments.grids.plan import Cell, Source
-from seqrl.files import LOCK, write_atomically
+from seqrl.files import LOCK, DiskFull, explaining_full_disk, write_atomically
 
 ATTEMPTS = 3
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
-Ended = Iterator[tuple[Cell, str | None]]
+Ended = Generator[tuple[Cell, str | None], None, None]
 
 
 def on_cores(
@@ -43,6 +43,8 @@ def on_cores(
     command: str,
 ) -> Ended:
     """Each worker is a pool of its own, since one death breaks a whole pool."""
+    if not cells:
+        return
     gpus = torch.cuda.device_count() if device in (None, "cuda") else 0
     count, stopping = min(len(cells), workers or gpus or loky.cpu_count()), threading.Event()
     pools = [_pool() for _ in range(count)]
@@ -104,7 +106,7 @@ def on_ray(
     try:
         gpus = int(device != "cpu" and (device is not None or "GPU" in ray.cluster_resources()))
         if gpus and "GPU" not in ray.cluster_resources():
-            raise SeqrlError(f"The cluster at {address} has no GPU. Use the device cpu.")
+            raise SeqrlError(f"The cluster at {address} has no GPU. Use --device cpu.")
         task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=ATTEMPTS - 1)(_guarded)
         shared = {name: ray.put(load(name)) for name in dict.fromkeys(x.data for x in cells)}
         where = "cuda" if gpus else "cpu"
@@ -117,7 +119,6 @@ def on_ray(
             except ray.exceptions.RayError as error:
                 files, problem = None, str(error)
             if files:
-                (out / cell.place).mkdir(parents=True, exist_ok=True)
                 write_atomically({out / cell.place / name: x for name, x in files.items()})
             yield cell, problem
     finally:
@@ -147,8 +148,11 @@ def _follow(driver: int) -> None:
 
 def _guarded(work: Callable[..., Any], *arguments: Any) -> tuple[Any, str | None]:
     try:
-        return work(*arguments), None
-    except Exception as error:  # whatever one cell does, the others go on
+        with explaining_hardware(), explaining_full_disk():
+            return work(*arguments), None
+    except DiskFull:  # every other cell would fail in the same way
+        raise
+    except Exception as error:  # whatever else one cell does, the others go on
         return None, str(error) if isinstance(error, SeqrlError) else repr(error)
 
 
