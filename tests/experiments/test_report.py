@@ -8,6 +8,7 @@ from toy_tasks import TINY, Tank, tank_data
 
 import seqrl
 from seqrl.cli import main
+from seqrl.experiments.reports.redaction import redacted, redacted_command
 from seqrl.experiments.reports.subjects import subjects_in
 
 HOSTILE = "<img src=x onerror=alert(1)>$a^{$ & co" + "w" * 60
@@ -94,3 +95,52 @@ def test_only_seeds_are_pooled(tmp_path, no_onnx):
         seqrl.train(log, seqrl.BC(**TINY), steps=steps, seed=seed, out=tmp_path / name)
     labels = [x.label for x in subjects_in(tmp_path / name for name in runs)]
     assert labels == ["a and 1 more", "a and 1 more", "c", "d"]
+
+
+def test_a_page_names_no_local_folder(tmp_path, cli, no_onnx, monkeypatch):
+    secret = tmp_path / "Dr Secret" / "secret-site"
+    seqrl.save_dataset(tank_data(3), secret / "tank")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    log, runs = secret / "tank", [secret / "run", Path("secret-too/run")]
+    cli.text("train", log.relative_to(tmp_path), f"--out={runs[0]}", "--steps", 1)
+    seqrl.train({str(log): log}, seqrl.BC(**TINY), steps=1, out=runs[1])
+    cli.text("eval", "~/secret-too/run/", "--env", "Tank-v0", "--episodes", 2)
+    cli.text("report", *runs, "--data", log, "--out", secret / "page.html")
+    page = (secret / "page.html").read_text("utf-8")
+    assert "ecret" not in page and tmp_path.name not in page
+    assert all(x in page for x in ("--out=run", "--data", "tank", "run (1)", "run (2)"))
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        (r"seqrl train 'C:\Users\Jo Ann\a.csv' --out D:\runs\b", "seqrl train 'a.csv' --out b"),
+        (r"seqrl eval \\server\share\run --data=../x/*.csv", "seqrl eval run --data=*.csv"),
+        ("""seqrl eval '/home/o'"'"'neil/run'""", "seqrl eval 'run'"),
+        (
+            "seqrl train --env=A/B-v0 x/y --continuing x/z",
+            "seqrl train --env=A/B-v0 y --continuing z",
+        ),
+        ("seqrl.grid('/home/jo (old)/plan.toml', out)", "seqrl.grid('plan.toml', out)"),
+        ("seqrl train D4RL/door/human-v2 --time-zone Asia/Tokyo --reward-expression 'a / b'", None),
+        ("seqrl eval hf://jo/policy --env ALE/Pong-v5", None),
+    ],
+)
+def test_commands_lose_their_folders_and_nothing_else(command, shown):
+    assert redacted_command(command, ["D4RL/door/human-v2"]) == (shown or command)
+
+
+def test_prose_loses_its_folders_and_nothing_else():
+    said = [r"Cannot read C:\Jo Ann\logs\a.csv.", "No file ('~/x/b.csv').", "3 kWh/step, a / b"]
+    assert redacted(said) == ["Cannot read a.csv.", "No file ('b.csv').", said[2]]
+
+
+def test_a_log_is_read_as_each_run_read_its_own(tmp_path, no_onnx):
+    rows = (f"{i // 5},{i % 7 / 2},{i % 3 / 4},{i % 4 / 8},{i % 2}" for i in range(20))
+    (log := tmp_path / "log.csv").write_text("\n".join(["episode,obs,fan,valve,reward", *rows]))
+    for name in ("fan", "valve"):
+        data = seqrl.load_dataset(log, action_columns=name)
+        seqrl.train(data, seqrl.BC(**TINY), steps=1, out=tmp_path / name)
+    seqrl.report([tmp_path / "fan", tmp_path / "valve"], page := tmp_path / "page.html", data=log)
+    assert page.read_text("utf-8").count("Action error, trained on") == 2

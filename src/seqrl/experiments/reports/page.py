@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -13,11 +12,13 @@ from seqrl.data.loading import as_dataset
 from seqrl.evaluation.environments import EnvSource
 from seqrl.evaluation.scoring import evaluate
 from seqrl.evaluation.sweeping import sweep
+from seqrl.experiments.grids.outcome import SUMMARY
 from seqrl.experiments.history import Entry, entry
 from seqrl.experiments.reports import charts
 from seqrl.experiments.reports.findings import Bar, contests, number, overall, verdict
 from seqrl.experiments.reports.subjects import Subject, subjects_in
-from seqrl.files import check_new_file, write_atomically
+from seqrl.files import check_output_file, user_path, write_atomically
+from seqrl.policy.policy import paths_of
 from seqrl.training.progress import say
 from seqrl.version import __version__
 
@@ -48,10 +49,16 @@ def report(
         progress: Show progress on stderr. By default, only on a terminal.
         command: What the page is to name as the origin of those results.
     """
-    check_new_file(path := Path(out).expanduser(), overwrite)
-    subjects = subjects_in([runs] if isinstance(runs, str | os.PathLike) else runs)
-    if env or data is not None:
-        _measure(subjects, env, data, progress, command)
+    given = [user_path(x) for x in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    subjects = subjects_in(given)
+    logs = {} if data is None else _logs(subjects, data)
+    inputs = [
+        *paths_of(*(x.whole for x in subjects), *logs.values()),
+        *(x / SUMMARY for x in given),
+    ]
+    check_output_file(path := user_path(out), overwrite, inputs)
+    if env or logs:
+        _measure(subjects, env, logs, progress, command)
 
     found = contests(subjects)
     conclusion = verdict(subjects, found)
@@ -75,21 +82,38 @@ def report(
         most=MOST_SHOWN,
         version=__version__,
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically({path: html.encode("utf-8", "replace")})
     return conclusion.headline
 
 
+def _logs(subjects: list[Subject], data: Dataset | Folder) -> dict[str, Dataset]:
+    """By run: `data`, read as that run's own table was. Runs that read alike share one dataset."""
+    read: dict[str, Dataset] = {}
+    logs: dict[str, Dataset] = {}
+    for subject in subjects:
+        like = subject.task.reading
+        if (key := like.model_dump_json()) not in read:
+            read[key] = as_dataset(data, like=like)
+        logs.setdefault(subject.name, read[key])
+    return logs
+
+
 def _measure(
-    subjects: list[Subject], env: EnvSource | None, data: Any, progress: bool | None, command: str
+    subjects: list[Subject],
+    env: EnvSource | None,
+    logs: dict[str, Dataset],
+    progress: bool | None,
+    command: str,
 ) -> None:
     from seqrl.experiments.estimation import Estimator, estimate  # which imports torch
 
-    estimator = None if data is None else Estimator(data=as_dataset(data), progress=progress)
+    estimators = {id(x): Estimator(data=x, progress=progress) for x in logs.values()}
     for subject in {x.name: x for x in subjects}.values():
         say(f"Judging {subject.name}", progress)
         policy = subject.whole
-        results: dict[str, Any] = {"estimate": estimator and estimate(policy, estimator)}
+        results: dict[str, Any] = {}
+        if logs:
+            results["estimate"] = estimate(policy, estimators[id(logs[subject.name])])
         if env:
             results["eval"] = played = evaluate(policy, env)
             chosen = policy.for_task(played.task)

@@ -1,8 +1,10 @@
 """What a report knows of each run."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +15,13 @@ from seqrl.errors import SeqrlError
 from seqrl.evaluation.statistics import Interval, mean_interval
 from seqrl.experiments.grids.outcome import SUMMARY
 from seqrl.experiments.history import Entry, json_lines, recall
+from seqrl.experiments.reports.redaction import redacted, redacted_command
+from seqrl.files import user_path
 from seqrl.policy.policy import Policy, load_policy
 from seqrl.policy.storage import CONFIG
 from seqrl.training.layout import METRICS, stored_plan
+
+CELLS = "*/*/seed-*"
 
 
 class Finding(NamedTuple):
@@ -58,9 +64,14 @@ class Subject:
     label: str = ""
     """Shared by runs that differ only in their seed."""
 
-    @property
+    @cached_property
     def task(self) -> Task:
-        return self.policy.task
+        return self.policy.task.replace(name=redacted(self.policy.task.name))
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why `auto` chose as it did."""
+        return redacted(self.policy.config.provenance.get("selection", {}).get("reasons", []))
 
     @property
     def training(self) -> Entry:
@@ -69,15 +80,21 @@ class Subject:
         budget = f"steps={facts.get('steps')}, seed={facts.get('seed')}"
         call = f"seqrl.train(data, {config.method!r}, {budget})"
         command = f"seqrl import {facts['imported_from']}" if "imported_from" in facts else call
-        return self.latest("train") or Entry(
-            "train", command, "", facts.get("versions", {}), "", {}
-        )
+        entry = Entry("train", command, "", facts.get("versions", {}), "", {})
+        return self.latest("train") or self._shareable(entry)
 
     def latest(self, kind: str) -> Entry | None:
         """A result at the policy's own target comes before any at another."""
-        own = [x for x in self.entries if x.result.get("task", self.task.name) == self.task.name]
+        name = self.policy.task.name
+        own = [x for x in self.entries if x.kind == kind and x.result.get("task", name) == name]
         own.sort(key=lambda x: x.result.get("default_request", True))
-        return next((x for x in reversed(own) if x.kind == kind), None)
+        return self._shareable(own[-1]) if own else None
+
+    def _shareable(self, entry: Entry) -> Entry:
+        # A dataset's source is its id, or else the last part of its path.
+        ids = (self.policy.config.provenance.get("data") or {}).get("source", "").split(", ")
+        command = redacted_command(entry.command, redacted(ids))
+        return entry._replace(command=command, result=redacted(entry.result))
 
     @property
     def finding(self) -> Finding | None:
@@ -96,17 +113,10 @@ class Subject:
 
 
 def subjects_in(given: Iterable[str | os.PathLike[str]]) -> list[Subject]:
-    folders = list(
-        {x.resolve(): x for path in given for x in _runs(Path(path).expanduser())}.values()
-    )
+    folders = list(dict.fromkeys(x for path in given for x in _runs(user_path(path))))
     if not folders:
         raise SeqrlError("There are no finished runs to report on. Name at least one.")
-    short = [x.resolve().name for x in folders]
-    shared = Path(os.path.commonpath([x.resolve() for x in folders]))
-    pairs = zip(short, folders, strict=True)
-    names = [
-        x if short.count(x) == 1 else y.resolve().relative_to(shared).as_posix() for x, y in pairs
-    ]
+    names = _names(folders)
     subjects = []
     for name, folder in zip(names, folders, strict=True):
         policy = load_policy(folder)
@@ -119,6 +129,17 @@ def subjects_in(given: Iterable[str | os.PathLike[str]]) -> list[Subject]:
         ]
     _label(subjects)
     return subjects
+
+
+def _names(folders: list[Path]) -> list[str]:
+    """All differ. They name no folder above a run, but for those that a grid made."""
+    names = ["/".join(x.parts[-3:]) if _in_grid(x) else x.name for x in folders]
+    counts = Counter(names)
+    return [f"{x} ({i})" if counts[x] > 1 else x for i, x in enumerate(names, 1)]
+
+
+def _in_grid(folder: Path) -> bool:
+    return folder.match(CELLS) and (folder.parents[2] / SUMMARY).exists()
 
 
 def _label(subjects: list[Subject]) -> None:
@@ -142,6 +163,6 @@ def _label(subjects: list[Subject]) -> None:
 
 def _runs(folder: Path) -> Iterator[Path]:
     if (folder / SUMMARY).exists():
-        yield from (path.parent for path in sorted(folder.glob(f"*/*/seed-*/{CONFIG}")))
+        yield from (x.parent.resolve() for x in sorted(folder.glob(f"{CELLS}/{CONFIG}")))
     else:
-        yield folder
+        yield Path(os.path.realpath(folder))
