@@ -96,3 +96,66 @@ def test_names_and_labels_travel_with_the_file(tmp_path):
         observation = {"fan": fan, "mode": mode}
         assert deployed.act(observation)[0] == actor.act(observation) == setpoint
     assert deployed.act({"mode": "heat", "fan": 25})[1] == ["fan"]
+
+
+@pytest.fixture(scope="module")
+def limited(sign_run, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "limited.onnx"
+    seqrl.load_policy(sign_run).export(path, rate_limit=0.25)
+    return OnnxController(path)
+
+
+@pytest.mark.parametrize("fault", [np.nan, np.inf, -np.inf, 9e29, -9999])
+@pytest.mark.parametrize("start", [0, 2])
+def test_a_rate_limit_survives_a_fault_in_any_input(limited, fault, start):
+    for name in list(limited.inputs):
+        limited.reset()
+        actions = []
+        for step, sign in enumerate([1050, 950, 950, 950, 1050, 950]):
+            faults = {name: fault} if step in (start, start + 1) else {}
+            actions.append(limited.act(**{"observation": [sign, 7, 0]} | faults)[0])
+            assert all(np.isfinite(limited.inputs[x]).all() for x in limited.about["state"]), name
+        assert np.abs(np.diff(actions, axis=0)).max() <= 0.25001, name
+
+
+def test_a_lost_read_back_changes_nothing(limited):
+    def run(lost):
+        limited.reset()
+        faults = [{"previous_action": np.nan} if step in lost else {} for step in range(5)]
+        pairs = zip([1050, 950, 950, 950, 950], faults, strict=True)
+        return [limited.act([sign, 7, 0], reward=1, **x)[0] for sign, x in pairs]
+
+    np.testing.assert_array_equal(run({1, 3, 4}), run(()))
+
+
+def test_with_no_action_to_go_by_a_limit_starts_from_the_usual_one(limited):
+    limited.reset()
+    action, _ = limited.act([1050, 7, 0], limiting=1, previous_action=np.nan)
+    assert action[0] == pytest.approx(sign_data().actions[:, 0].mean() + 0.25, abs=1e-3)
+
+
+def test_a_faulty_target_gives_way_to_the_exported_one(exported):
+    faulty, _ = OnnxController(exported).act(OBSERVATIONS[0], target_return=np.nan, horizon=np.inf)
+    np.testing.assert_array_equal(faulty, OnnxController(exported).act(OBSERVATIONS[0])[0])
+
+
+def test_counts_stay_whole_and_within_their_rate_limit(tmp_path):
+    demand = np.random.default_rng(0).uniform(0, 40, (300, 1))
+    data = seqrl.Dataset.from_arrays(
+        observations=demand,
+        actions=demand.round().astype(int),
+        continuing=True,
+        action_space=Space(leaves=[Leaf.of("box", (1,), "int64", 0, 40)]),
+    )
+    policy = seqrl.train(data, seqrl.BC(**TINY), steps=100)
+    with pytest.raises(seqrl.SeqrlError, match="could never change"):
+        policy.export(tmp_path / "counts.onnx", rate_limit=0.5)
+    policy.export(tmp_path / "counts.onnx", rate_limit=2.6)
+    deployed = OnnxController(tmp_path / "counts.onnx")
+    orders = [deployed.act([x])[0][0] for x in (5, 35, 35, 35, 5)]
+    assert orders[0] == round(orders[0]) and np.diff(orders).tolist() == [2, 2, 2, -2]
+
+
+def test_the_file_names_no_folder_of_this_machine(exported):
+    for folder in (Path(seqrl.__file__).parent, Path(np.__file__).parents[1], exported.parent):
+        assert str(folder).encode() not in exported.read_bytes()

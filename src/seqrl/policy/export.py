@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -21,23 +22,28 @@ from seqrl.policy.request import Request
 from seqrl.version import __version__
 
 RateLimit = float | Sequence[float] | Mapping[str, float]
+LIMITER_STATE = ("limiting", "acted", "last_action")
 
 
 class Controller(nn.Module):
-    """The model's step, with the checks that the Python actor makes outside it."""
+    """The model's step, with the checks that the Python actor makes outside it.
 
-    def __init__(self, model: Model, task: Task, limits: np.ndarray | None) -> None:
+    A graph cannot refuse, so a value that is not finite gives way to the best guess at it.
+    """
+
+    def __init__(
+        self, model: Model, task: Task, limits: np.ndarray | None, initial: Mapping[str, Any]
+    ) -> None:
         super().__init__()
         self.model, self.seen, self.chosen = model, task.observation_space, task.action_space
         self.goals = task.goal_space
+        self.initial = {name: np.asarray(x, float).tolist() for name, x in initial.items()}
         self.mean = constant(task.observations.mean)
         self.least, self.most = constant(task.observations.min), constant(task.observations.max)
-        discrete, (low, high) = np.array(self.chosen.categories) > 0, task.action_bounds()
-        self.low = constant(np.where(discrete, self.chosen.low, low))
-        self.high = constant(np.where(discrete, self.chosen.high, high))
-        whole = [
-            not leaf.dtype.startswith("float") for leaf in self.chosen.leaves for _ in leaf.low
-        ]
+        discrete, whole = np.array(self.chosen.categories) > 0, _whole(self.chosen)
+        bounds = np.where(discrete, [self.chosen.low, self.chosen.high], task.action_bounds())
+        values = np.array([*bounds, np.clip(task.actions.mean, *bounds)])
+        self.low, self.high, self.usual = map(constant, np.where(whole, values.round(), values))
         self.whole = constant(whole, torch.bool)
         self.limits = None if limits is None else constant(np.minimum(limits, LARGEST_VALUE))
 
@@ -47,33 +53,62 @@ class Controller(nn.Module):
         return self.model.inputs(batch) | previous
 
     def initial_state(self, batch: int) -> Tensors:
-        limited = {} if self.limits is None else {"limiting": torch.zeros(batch, 1)}
-        return self.model.initial_state(batch) | limited
+        sizes = {"limiting": 1, "acted": 1, "last_action": self.chosen.size}
+        own = {} if self.limits is None else {k: torch.zeros(batch, n) for k, n in sizes.items()}
+        return self.model.initial_state(batch) | own
 
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
-        inputs, state = dict(inputs), dict(state)
-        limiting = state.pop("limiting", None)
         observation = _recoded(inputs["observation"], self.seen, to_codes=True)
         outside = ~((observation >= self.least) & (observation <= self.most))  # NaN is outside
-        # One faulty reading must not stay in the state for good.
-        inputs["observation"] = torch.where(
-            observation.abs() < LARGEST_VALUE, observation, self.mean
-        )
-        for name in {"reward", "previous_action", "goal"} & inputs.keys():
-            inputs[name] = torch.where(inputs[name].abs() < LARGEST_VALUE, inputs[name], 0.0)
+        previous = self._previous(state, inputs)
+        inputs = {
+            name: _finite(x, torch.tensor(self.initial.get(name, 0.0)))
+            for name, x in inputs.items()
+        }
+        inputs["observation"] = _finite(observation, self.mean)
         if "previous_action" in inputs:
-            inputs["previous_action"] = _recoded(inputs["previous_action"], self.chosen, True)
+            inputs["previous_action"] = previous
         if self.goals:
             inputs["goal"] = _recoded(inputs["goal"], self.goals, True)
 
-        action, state = self.model.step(state, inputs)
-        if limiting is not None and self.limits is not None:
-            previous = inputs["previous_action"]
-            limited = action.clamp(previous - self.limits, previous + self.limits)
-            action = torch.where(limiting > 0, limited, action)
-            state["limiting"] = limiting.clamp(min=1)
-        action = torch.where(self.whole, action.round(), action).clamp(self.low, self.high)
-        return {"action": _recoded(action, self.chosen, False), "out_of_range": outside}, state
+        remembered = {name: state[name] for name in state if name not in LIMITER_STATE}
+        action, new = self.model.step(remembered, inputs)
+        # Finite inputs can still overflow, and one such step must not stay in the state for good.
+        action, new = _finite(action, previous), {k: _finite(x, 0.0) for k, x in new.items()}
+        action = torch.where(self.whole, action.round(), action)
+        if self.limits is not None:
+            low, high = previous - self.limits, previous + self.limits
+            low = torch.where(self.whole, low.ceil(), low)
+            high = torch.where(self.whole, high.floor(), high)
+            action = torch.where(state["limiting"] == 0, action, action.clamp(low, high))
+        action = action.clamp(self.low, self.high)
+        if self.limits is not None:
+            new |= {name: torch.ones_like(state[name]) for name in ("limiting", "acted")}
+            new["last_action"] = action
+        return {"action": _recoded(action, self.chosen, False), "out_of_range": outside}, new
+
+    def _previous(self, state: Tensors, inputs: Tensors) -> Tensor:
+        """The previous action as it was read back, else our own last one, else the usual one."""
+        if "previous_action" not in inputs:
+            return self.usual
+        given = _recoded(inputs["previous_action"], self.chosen, to_codes=True)
+        sound, guess = inputs["previous_action"].abs() < LARGEST_VALUE, self.usual
+        if self.limits is not None:
+            first = state["acted"] == 0
+            guess = torch.where(first, guess, _finite(state["last_action"], guess))
+            # A reading such as −9999 would otherwise throw the action to its bound.
+            near = (given - given.clamp(self.low, self.high)).abs() <= self.high - self.low
+            sound = sound & (first | near)
+        return torch.where(sound, given, guess)
+
+
+def _finite(x: Tensor, otherwise: Tensor | float) -> Tensor:
+    return torch.where(x.abs() < LARGEST_VALUE, x, otherwise) if x.is_floating_point() else x
+
+
+def _whole(space: Space) -> np.ndarray:
+    """[A] Which elements are counts or categories."""
+    return np.array([not leaf.dtype.startswith("float") for leaf in space.leaves for _ in leaf.low])
 
 
 def export_onnx(
@@ -81,13 +116,13 @@ def export_onnx(
 ) -> dict[str, Any]:
     """Write the file, and return the description that it carries as metadata."""
     limits = None if rate_limit is None else _limits(rate_limit, task.action_space)
-    controller = Controller(model, task, limits)
-    state, inputs = controller.initial_state(EXAMPLE_BATCH), controller.inputs(EXAMPLE_BATCH)
-    initial = request.commands(task, inputs) | {"legal": 1}
+    initial = request.commands(task, model.inputs(1)) | {"legal": 1}
     goals: Any = initial.get("goal")
     if goals is not None and task.goal_space:
         goals = _recoded(torch.tensor(goals), task.goal_space, to_codes=False).numpy()
         initial["goal"] = goals[0]
+    controller = Controller(model, task, limits, initial)
+    state, inputs = controller.initial_state(EXAMPLE_BATCH), controller.inputs(EXAMPLE_BATCH)
     description: dict[str, Any] = {
         "version": __version__,
         "inputs": {
@@ -111,7 +146,6 @@ def export_onnx(
         description["skills"] = list(task.skills)
     graph = to_onnx(controller, controller.step, state, inputs)
     graph.metadata_props.add(key="seqrl", value=json.dumps(description))
-    path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically({path: graph.SerializeToString()})
     return description
 
@@ -159,6 +193,11 @@ def _limits(limit: RateLimit, space: Space) -> np.ndarray:
     for name, value in limit.items():
         if name not in continuous:
             raise SeqrlError(f"'{name}' is not a continuous action. Choose from {continuous}.")
-        if not value > 0:
+        if not (isinstance(value, Real) and float(value) > 0):
             raise SeqrlError(f"The rate limit of {name} is {value}. Give a number above 0.")
+        if value < 1 and _whole(space)[names.index(name)]:
+            raise SeqrlError(
+                f"{name} is a whole number, so under a rate limit of {value} it could never "
+                "change. Give 1 or more."
+            )
     return np.array([limit.get(name, math.inf) for name in names])
