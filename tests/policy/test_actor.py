@@ -79,3 +79,9 @@ def test_a_saved_policy_acts_without_importing_torch(sign_run):
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program, sign_run], check=True)
+
+
+@pytest.mark.parametrize("wish", [{"seed": -3}, {"seed": 1.5}, {"target_return": 1e300}])
+def test_a_seed_or_a_target_that_cannot_be_used_is_refused(sign_run, wish):
+    with pytest.raises(seqrl.SeqrlError, match=next(iter(wish))):
+        seqrl.load_policy(sign_run).actor(**wish)

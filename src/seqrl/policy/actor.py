@@ -1,6 +1,7 @@
 """Acting in raw units: one episode at a time for users, or many side by side for rollouts."""
 
 import math
+import threading
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -118,7 +119,12 @@ class Actor:
         self.target_return = commands.get("target_return") if commands.get("targeted", 1) else None
         """The total that it aims for, if it has one."""
         self._slot = Slot(stepper, 0, task, (task.observation_space, task.action_space), commands)
-        self._step, self._rng = stepper.step, np.random.default_rng(seed)
+        try:
+            self._rng = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise SeqrlError(f"seed is {seed!r:.80}. Give a whole number, 0 or more.") from None
+        # All calls share the stepper's arrays, and ONNX Runtime lets other threads run meanwhile.
+        self._step, self._lock, self._acting = stepper.step, threading.Lock(), False
         self.reset()
 
     def act(
@@ -137,22 +143,35 @@ class Actor:
             applied_action: The previous action as it was carried out, if it was changed.
             legal: One flag for each choice of a discrete action.
         """
-        self._slot.observe(observation, reward, applied_action, legal)
-        return self._slot.take(self._step())
+        if self._acting:  # waiting would be safe for the arrays, but mix two episodes' histories
+            raise SeqrlError(
+                "Another thread is acting with this actor, which follows one episode. Give each "
+                "thread its own, from policy.actor()."
+            )
+        with self._lock:
+            try:
+                self._acting = True
+                self._slot.observe(observation, reward, applied_action, legal)
+                return self._slot.take(self._step())
+            finally:
+                self._acting = False
 
     def set_goal(self, goal: Tree) -> None:
         """Aim for another goal from the next step on, in this episode and later ones."""
-        self._slot.aim_at(goal)
+        with self._lock:
+            self._slot.aim_at(goal)
 
     def plan(self) -> Plan:
         """The plan behind the latest action."""
-        state, task = self._slot.stepper.state, self._slot.task
+        with self._lock:
+            state = {name: x.copy() for name, x in self._slot.stepper.state.items()}
+            task, steps = self._slot.task, self._slot.steps
         if "plan_steps" not in state:
             raise SeqrlError(
                 "This policy makes no plans. The planners are diffuser, decision-diffuser and "
                 "trajectory-transformer."
             )
-        if not self._slot.steps:
+        if not steps:
             raise SeqrlError("There is no plan before an episode's first action. Call act first.")
         seen, actions = task.observation_space, state.get("plan_actions")
         return Plan(
@@ -163,7 +182,8 @@ class Actor:
 
     def reset(self) -> None:
         """Forget the episode so far, and restore the whole target."""
-        self._slot.start(self._rng)
+        with self._lock:
+            self._slot.start(self._rng)
 
 
 def flat_mask(flags: Any) -> np.ndarray:
