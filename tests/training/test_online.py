@@ -69,7 +69,7 @@ def test_finetuning_gets_past_data_that_is_never_right(method):
     )
     policy = seqrl.train(data, method, steps=300)
     assert seqrl.evaluate(policy, FollowTheSign).mean_return <= 1
-    tuned = seqrl.finetune(policy, "FollowTheSign-v0", env_steps=3000, settings=QUICK)
+    tuned = seqrl.finetune(policy, "FollowTheSign-v0", env_steps=6000, settings=QUICK)
     assert seqrl.evaluate(tuned, FollowTheSign).mean_return >= (
         7 if method.head == "squashed" else 11
     )

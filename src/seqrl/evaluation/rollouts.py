@@ -22,6 +22,7 @@ from seqrl.policy.steppers import Stepper
 from seqrl.records import Record
 
 SLOTS = 12  # by here the model is a small part of a step, and more simulators crowd the cache
+SEED_LIMIT = 2**32  # many environments hand their seed to np.random.seed, or to C
 
 
 class Episodes(Record):
@@ -143,7 +144,7 @@ class Rollouts:
     ) -> Generator[bool, np.ndarray, None]:
         """Play waiting episodes. Yields True when it needs the batch's actions, False when done."""
         for episode in waiting:
-            observation, info = env.reset(seed=episode.seed)
+            observation, info = env.reset(seed=episode.seed % SEED_LIMIT)
             slot.ask(self.commands | episode.commands)
             slot.start(np.random.default_rng([episode.seed, 1]))  # not the environment's stream
             told, ended, counting = None, False, True

@@ -58,7 +58,7 @@ def evaluate(
     prompt: Dataset | None = None,
     **wishes: Any,
 ) -> Evaluation:
-    """Play episodes side by side. Episode i starts from `reset(seed=seed + i)`.
+    """Play episodes side by side. Episode i starts from `reset(seed=(seed + i) % 2**32)`.
 
     Args:
         policy: A policy, or the folder of one.

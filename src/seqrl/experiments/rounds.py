@@ -1,5 +1,6 @@
 """The one collect-and-train loop: play episodes, relabel them with what they earned, train."""
 
+import sys
 import time
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment
-from seqrl.evaluation.rollouts import Rollouts, step_cap
+from seqrl.evaluation.rollouts import SEED_LIMIT, Rollouts, step_cap
 from seqrl.experiments.buffer import Buffer
 from seqrl.experiments.job import Job, Report
 from seqrl.experiments.transfer import inherit
@@ -28,7 +29,7 @@ from seqrl.training.processes import check_alone
 
 STEPS_AN_UPDATE, FEWEST_UPDATES = 20, 50
 FIRST_ROUNDS = 4  # played before any update, or a policy would forget all but a few episodes
-SEEDS = 2**31, 2**62  # far from any that a user evaluates on
+SEEDS = SEED_LIMIT // 2, SEED_LIMIT  # far from any that a user evaluates on
 
 
 class Rounds:
@@ -105,7 +106,7 @@ class Rounds:
     def _play(self, model: Model, wishes: dict[str, Any], rounds: int = 1) -> Buffer:
         """Episodes with sampled actions, which never pass the budget."""
         self.player.load_state_dict(model.state_dict())
-        left = self.job.env_steps - self.taken if self.job.env_steps else SEEDS[1]
+        left = self.job.env_steps - self.taken if self.job.env_steps else sys.maxsize
         # Each episode of a round has an equal share of what is left, so there must be few enough.
         longest = int(self.buffer.arrays["lengths"].max()) if self.taken else self.horizon
         room = left // min(self.horizon, 2 * longest)
