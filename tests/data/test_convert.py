@@ -1,6 +1,7 @@
 import format_samples as s
 import minari
 import numpy as np
+import pandas as pd
 import pytest
 from format_samples import assert_same_tree
 from gymnasium import spaces
@@ -111,11 +112,50 @@ def test_convert_overwrites_only_when_asked(name, tmp_path, cli):
 
 
 def test_a_folder_of_other_things_is_never_replaced(tmp_path):
-    (tmp_path / "data").mkdir()
-    (tmp_path / "data/metadata.json").write_text("{}")
+    (other := tmp_path / "other/data").mkdir(parents=True)
+    (other / "metadata.json").write_text("{}")
     with pytest.raises(SeqrlError, match="not a Minari dataset"):
-        save_dataset(load_dataset(s.write_hdf5(tmp_path / "log")), tmp_path, overwrite=True)
-    assert (tmp_path / "data/metadata.json").read_text() == "{}"
+        save_dataset(load_dataset(s.write_hdf5(tmp_path / "log")), other.parent, overwrite=True)
+    assert (other / "metadata.json").read_text() == "{}"
+
+
+@pytest.mark.parametrize("name", ["log.parquet", "log.csv", "log"])
+def test_a_dataset_never_replaces_its_own_source(tmp_path, name, cli):
+    data = Dataset.from_arrays(observations=np.eye(2), actions=[0.5, 1.5], terminations=[0, 1])
+    save_dataset(data, path := tmp_path / name)
+    (link := tmp_path / f"link-{name}").symlink_to(path)
+    for source, out in ((path, path), (link, path), (path, link)):
+        assert "which this command reads" in cli.refusal("convert", source, out, "--overwrite")
+    if path.is_file():
+        with pytest.raises(SeqrlError, match="which this command reads"):
+            save_dataset(load_dataset(tmp_path / "log.*"), path, overwrite=True)
+    assert load_dataset(path).actions.tolist() == [[0.5], [1.5]]
+
+
+@pytest.mark.parametrize(("name", "separator"), [("out.csv", ","), ("out.TSV", "\t")])
+def test_the_suffix_says_what_is_written(tmp_path, name, separator):
+    values = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
+    data = Dataset.from_arrays(
+        observations=values[:, :2],
+        actions=values[:, 2],
+        rewards=values[:, 3],
+        terminations=[0, 1, 0, 0, 0],
+    )
+    save_dataset(data, tmp_path / name)
+    assert pd.read_csv(tmp_path / name, sep=separator)["step"].tolist() == [0, 1, 0, 1, 2]
+    copy = load_dataset(tmp_path / name)
+    for field in ("observations", "actions", "rewards", "ends", "terminated"):
+        np.testing.assert_array_equal(getattr(copy, field), getattr(data, field))
+    for other in ("out.npz", "out.h5", "out.csv.gz", "out.xlsx"):
+        with pytest.raises(SeqrlError, match="does not write"):
+            save_dataset(data, tmp_path / other)
+    assert [x.name for x in tmp_path.iterdir()] == [name]
+
+
+def test_a_label_that_a_spreadsheet_would_run_is_not_written_as_csv(tmp_path):
+    data = load_dataset(pd.DataFrame({"episode": 0, "obs": ["=A1", "b"], "action": 0.5}))
+    with pytest.raises(SeqrlError, match="'=A1' for a formula"):
+        save_dataset(data, tmp_path / "out.csv")
 
 
 def test_a_failed_write_leaves_the_old_dataset(tmp_path, monkeypatch):
@@ -124,7 +164,7 @@ def test_a_failed_write_leaves_the_old_dataset(tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     path = s.write_minari(tmp_path / "log")
-    data = load_dataset(path)
+    data = load_dataset(path).replace(paths=())
     monkeypatch.setattr(saving, "write_minari", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         save_dataset(data, path, overwrite=True)

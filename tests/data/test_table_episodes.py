@@ -3,23 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from table_samples import NAN, frame, rows
 
 import seqrl
 from seqrl import SeqrlError, load_dataset
 from seqrl.data.task import Task
-
-NAN = np.nan
-
-
-def frame(**columns):
-    """A log whose observation is its row number."""
-    count = len(next(iter(columns.values())))
-    return pd.DataFrame({"obs": np.arange(count, dtype=float), "action": 0.5, **columns})
-
-
-def rows(data):
-    """The row numbers of each episode."""
-    return [x.tolist() for x in np.split(data.observations[:, 0], data.ends[:-1])]
 
 
 def episodes(lengths, rewards):
@@ -199,9 +187,9 @@ def test_a_reward_on_the_next_row():
 
 
 def test_filling_stays_within_the_episode():
-    log = frame(episode=[1, 1, 1, 2, 2], reward=[1, "?", 2, None, 3])
-    assert load_dataset(log, missing="previous").rewards.tolist() == [1, 1, 2, 3, 3]
-    assert load_dataset(log, missing=0).rewards.tolist() == [1, 0, 2, 0, 3]
+    log = frame(episode=[1, 1, 1, 2, 2], obs=[1, "?", 2, None, 3])
+    assert rows(load_dataset(log, missing="previous")) == [[1, 1, 2], [3, 3]]
+    assert rows(load_dataset(log, missing=0)) == [[1, 0, 2], [0, 3]]
 
 
 def test_dropping_neither_glues_steps_nor_leaves_a_false_return():

@@ -1,5 +1,6 @@
 """Files as people save them give the clean file's result, or a message that names the cause."""
 
+import gzip
 import json
 import subprocess
 import sys
@@ -8,10 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pandas.io.common import get_handle
 
 from seqrl import SeqrlError, load_dataset
 from seqrl.cli.data_options import TABLE_FLAGS
-from seqrl.data.tables import TableOptions, is_table
+from seqrl.data.tables.options import TableOptions
+from seqrl.data.tables.sources import is_table
 
 CLEAN = """episode,step,obs_a,obs_b,action,reward
 1,0,0.5,1200.25,0.25,-1.5
@@ -36,6 +39,13 @@ SAVED = {
     "minus signs": CLEAN.replace("-", "−"),
     "newest first": HEADER + "".join(LINES[::-1]),
     "interleaved": HEADER + "".join(LINES[i] for i in (2, 0, 1, 3)),
+    "units": HEADER + ",s,°C,m3/h,%,EUR\n" + "".join(LINES),
+    "joined with units": (HEADER + "-,s,K,K,1/min,-\n").join(["", *LINES]),
+    "spaces": "# " + CLEAN.replace(",", "   "),
+    "some trailing separators": CLEAN.replace("\n", ",\n", 3),
+    "padded": CLEAN.replace(",", " , ").replace("1200.25 ", '"1,200.25"') + "\x1a",
+    "a row twice": CLEAN + LINES[1],
+    "json array": FRAME.to_json(orient="records", indent=1),
     "json lines": "\ufeff" + FRAME.to_json(orient="records", lines=True),
 }
 
@@ -66,6 +76,95 @@ def test_frames_and_parquet_give_the_clean_result(read):
     assert_clean(load_dataset(FRAME.set_index(["episode", "step"])))
     assert_clean(load_dataset(pa.table(FRAME).to_reader()))
     assert_clean(read(FRAME.to_parquet(), "log"))
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip", "zst"])
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_compressed_text(tmp_path, kind, suffix):
+    path, content = (
+        tmp_path / f"log.{kind}.{suffix}",
+        CLEAN if kind == "csv" else SAVED["json lines"],
+    )
+    with get_handle(
+        path, "wb", is_text=False, compression=None if suffix == "zst" else "infer"
+    ) as file:
+        file.handle.write(
+            pa.compress(content.encode(), "zstd") if suffix == "zst" else content.encode()
+        )
+    assert_clean(load_dataset(path))
+    assert_clean(load_dataset(tmp_path))
+    path.write_bytes(path.read_bytes()[:-12])
+    with pytest.raises(SeqrlError, match="damaged"):
+        load_dataset(path)
+
+
+def test_text_that_unpacks_without_bound_is_refused(read, monkeypatch):
+    monkeypatch.setattr("seqrl.data.formats.source.ALWAYS_ALLOWED_BYTES", 2**20)
+    with pytest.raises(SeqrlError, match="would unpack"):
+        read(gzip.compress((HEADER + LINES[0] * 10**6).encode()), "log.csv.gz")
+
+
+def test_a_spreadsheet(tmp_path):
+    times = pd.to_datetime(FRAME.step + 9 * FRAME.episode, unit="h", origin="2024-01-31")
+    log = FRAME.drop(columns="step").assign(Logged=times)
+    with pd.ExcelWriter(path := tmp_path / "log.xlsx") as book:
+        pd.DataFrame({"About": ["Plant 4"], "By": ["shift B"]}).to_excel(book, sheet_name="Notes")
+        for name, part in (("Monday", log[1::-1]), ("Tuesday", log[2:])):
+            part.to_excel(book, sheet_name=name, startrow=2, startcol=1, index=False)
+            book.sheets[name].write(0, 0, f"Export of {name}")
+    assert_clean(load_dataset(path))
+    assert load_dataset(path, sheet="tuesday").returns.tolist() == [-7]
+    with pytest.raises(SeqrlError, match="Notes, Monday, Tuesday"):
+        load_dataset(path, sheet="Friday")
+    log.assign(obs_a=[1, 2, "ERR", 4]).to_excel(path, startrow=2)
+    with pytest.raises(SeqrlError, match="sheet Sheet1, line 6: column 'obs_a' holds 'ERR'"):
+        load_dataset(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(LINES),
+        "Plant 4\n\n" + "".join(LINES).replace(",", ";").replace(".", ","),
+        "".join(LINES).replace(",", " "),
+        "".join(x.replace("\n", ",run A,ok\n") for x in LINES),
+    ],
+    ids=["plain", "title and decimal commas", "spaces", "text columns"],
+)
+def test_without_a_header_the_first_row_is_data(read, text):
+    places = {"episode_column": "column 1", "observation_columns": "column [34]"}
+    assert_clean(read(text, action_columns="column 5", reward_column="column 6", **places))
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        str,
+        repr,
+        lambda x: list(x),
+        lambda x: tuple(x.tolist()),
+        lambda x: x.reshape(4, 8),
+        lambda x: f"tensor({x.tolist()}, device='cuda:0')",
+    ],
+)
+def test_arrays_printed_into_cells(read, printed):
+    values = np.random.default_rng(0).normal(size=(3, 32)).astype(np.float32)
+    log = pd.DataFrame({"obs": [str(printed(x)) for x in values], "action": "[0.5]", "episode": 0})
+    np.testing.assert_allclose(read(log.to_csv(index=False)).observations, values, atol=1e-7)
+
+
+def test_an_array_that_numpy_shortened_is_refused(read):
+    with pytest.raises(SeqrlError, match="left out"):
+        read(f"episode,obs,action\n0,{np.arange(2000.0) / 2},0.5\n".replace("\n ", " "))
+
+
+def test_a_long_file_is_read_whole_across_its_pieces(read, monkeypatch):
+    monkeypatch.setattr("seqrl.data.tables.delimited.PIECE", 1)
+    lines = [f'0,"a\n""b"",",{i},0.5\n' + "\n" * (i % 7 == 0) for i in range(9000)]
+    text = "episode,note,obs,action\n" + "".join(lines)
+    assert read(text).observations[:, 0].tolist() == list(range(9000))
+    with pytest.raises(SeqrlError, match=f"line {text.count(chr(10)) + 1}: column 'obs'"):
+        read(text + "0,,x,0.5")
 
 
 def test_another_encoding_is_refused_until_it_is_named(read):
@@ -148,7 +247,7 @@ def test_a_folder_or_glob_is_read_in_natural_order(tmp_path):
 
 
 def test_every_option_is_a_flag_that_costs_no_imports(cli, tmp_path):
-    assert list(TABLE_FLAGS) == list(TableOptions.model_fields)
+    assert {*TABLE_FLAGS, "hints"} == set(TableOptions.model_fields)
     code = "import sys, seqrl.cli.data_options; assert not {'numpy', 'pydantic'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
     (tmp_path / "log.csv").write_text(CLEAN.replace("-4", ""))

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 
 from seqrl import Dataset, SeqrlError, load_dataset
 from seqrl.data.spaces import Leaf, Space, walk
-from seqrl.data.tables import write_parquet
+from seqrl.data.tables.written import write_table
 
 LENGTHS = st.lists(st.integers(1, 5), min_size=1, max_size=4)
 FLOATS = st.floats(-(2.0**60), 2.0**60, width=32)
@@ -84,7 +84,7 @@ def test_parquet_round_trip(tmp_path_factory, lengths, observed, acted, x):
         continuing=x.draw(st.booleans()),
     )
     path = tmp_path_factory.mktemp("copy") / "data.parquet"
-    write_parquet(data, path)
+    write_table(data, path)
     copy = load_dataset(path)
     assert copy.fingerprint == data.fingerprint
     np.testing.assert_equal(*(dict(walk(d.final_observations)) for d in (copy, data)))
@@ -93,7 +93,7 @@ def test_parquet_round_trip(tmp_path_factory, lengths, observed, acted, x):
 def test_written_parquet_takes_options_and_edits(tmp_path):
     path = tmp_path / "data.parquet"
     fields = {"actions": [0, 1, 1, 0], "rewards": [1.0, 2, 3, 4], "terminations": [0, 1, 0, 1]}
-    write_parquet(Dataset.from_arrays(observations=np.eye(4), **fields, horizon=9), path)
+    write_table(Dataset.from_arrays(observations=np.eye(4), **fields, horizon=9), path)
     data = load_dataset(path, reward_expression="2 * reward")
     assert (data.returns.tolist(), data.horizon, data.action_space.categories) == ([6, 14], 9, [2])
     pyarrow.parquet.write_table(pyarrow.parquet.read_table(path).take([3, 0, 2, 1]), path)
@@ -111,5 +111,5 @@ def test_written_parquet_takes_options_and_edits(tmp_path):
 def test_what_a_table_cannot_hold_is_refused(tmp_path, fields, cause):
     data = Dataset.from_arrays(**fields, actions=[0, 1], terminations=[0, 1])
     with pytest.raises(SeqrlError, match=cause):
-        write_parquet(data, tmp_path / "data.parquet")
+        write_table(data, tmp_path / "data.parquet")
     assert not list(tmp_path.iterdir())

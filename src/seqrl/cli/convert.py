@@ -1,24 +1,24 @@
-"""Write a dataset as a Minari folder or a Parquet table."""
+"""Write a dataset as a Minari folder, or as a Parquet or CSV table."""
 
 import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from seqrl.cli.data_options import add_data_arguments, read_data
 from seqrl.cli.options import Outcome
+from seqrl.files import user_path
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add_data_arguments(parser)
     add = parser.add_argument
-    add("out", metavar="OUT", help="a file ending in .parquet, or else a folder for Minari")
+    add("out", metavar="OUT", help="a .parquet, .csv or .tsv file, or a folder for Minari")
     add("--overwrite", action="store_true", help="replace the dataset at OUT")
 
 
 def run(args: Namespace) -> Outcome:
     from seqrl.data.saving import check_destination, save_dataset
 
-    check_destination(Path(args.out).expanduser(), args.overwrite)  # before a long read
+    check_destination(user_path(args.out), args.overwrite)  # before a long read
     data = read_data(args)
     print(data, *data.notes, sep="\n", file=sys.stderr)
     save_dataset(data, args.out, args.overwrite)

@@ -11,14 +11,21 @@ if TYPE_CHECKING:
 
 # Each field of TableOptions, with what follows its flag (None for a switch) and its help.
 TABLE_FLAGS = {
-    "episode_column": ("NAMES", "what tells episodes apart (default: episode)"),
-    "time_column": ("NAMES", "what orders rows, or date,time (default: time, timestamp or step)"),
+    "episode_column": ("NAMES", "what tells episodes or machines apart (default: episode)"),
+    "time_column": ("NAMES", "what orders rows, or date,time (default: found by name or content)"),
     "observation_columns": ("NAMES", "default: obs*"),
     "action_columns": ("NAMES", "default: action*"),
     "terminated_column": ("NAME", "true where the task ended an episode (default: terminated)"),
     "truncated_column": ("NAME", "true where a time limit did (default: truncated)"),
+    "probability_column": ("NAME", "the probability of the logged action (default: action_prob)"),
     "categorical_columns": ("NAMES", "categories, even if they look like numbers"),
-    "action_type": ("continuous|discrete", "what actions that are whole numbers mean"),
+    "ignore_columns": ("NAMES", "columns that no default may take"),
+    "action_type": (
+        "discrete|count|continuous",
+        "whole-number actions are codes, counts or settings",
+    ),
+    "tag_column": ("NAME", "with one reading a row: the sensor's name (default: tag)"),
+    "value_column": ("NAME", "and its reading (default: value)"),
     "reward_column": ("NAME", "default: reward"),
     "cost_column": ("NAME", "or a column to minimise"),
     "reward_expression": ("TEXT", "or arithmetic over columns: '-power - abs(temp - 21)'"),
@@ -29,13 +36,18 @@ TABLE_FLAGS = {
     "max_gap": ("TIME", "the longest pause that is no gap (default: 1.5 usual intervals)"),
     "resample": ("TIME", "make one step of each such interval: 15min"),
     "resample_reward": ("sum|mean", "how an interval's rewards combine (default: sum)"),
-    "missing": ("HOW", "for missing values: refuse (default), previous, drop, or a number"),
-    "date_order": ("day-first|month-first", "how to read 01/02/2024"),
-    "time_zone": ("ZONE", "of times that state none: Europe/Berlin"),
-    "separator": ("CHAR", "a character or tab (default: found from the file)"),
+    "missing": (
+        "HOW",
+        "refuse (default), previous, drop or a number; by column: previous,reward=0",
+    ),
+    "sentinels": ("NUMBERS", "codes for no reading, such as -9999, or none (default: found)"),
+    "date_order": ("day-first|month-first|year-first", "how to read 01/02/24"),
+    "time_zone": ("ZONE", "of times that state no offset: Europe/Berlin"),
+    "separator": ("CHAR", "a character, tab or space (default: found from the file)"),
     "decimal": (".|,", "the decimal mark (default: found from the file)"),
     "header_line": ("N", "the line that names the columns (default: found from the file)"),
     "encoding": ("NAME", "of text files (default: utf-8)"),
+    "sheet": ("NAME", "of a spreadsheet (default: the largest table)"),
 }
 ABOUT = "a file, a folder, a dataset id, or several tables of one log"
 
@@ -69,14 +81,13 @@ def read_data(
     return read_like(source, like or Reading(), **table_options(args))
 
 
-def read_each(args: Namespace) -> list["Dataset"]:
+def read_each(args: Namespace, like: "Reading | None" = None) -> list["Dataset"]:
     """One dataset for each DATA. Table options apply to those that are tables."""
-    from seqrl.data.loading import load_dataset
-    from seqrl.data.tables import is_table
+    from seqrl.data.options import LogOptions
+    from seqrl.data.tables.sources import is_table
 
-    if table_options(args).keys() - {"continuing"} and not any(map(is_table, args.data)):
+    tabular = table_options(args).keys() - LogOptions.model_fields.keys()
+    if tabular and not any(map(is_table, args.data)):
         raise SeqrlError("None of the datasets is a table. Leave out the table options.")
-    return [
-        read_data(args, [x]) if is_table(x) else load_dataset(x, continuing="continuing" in args)
-        for x in args.data
-    ]
+    others = Namespace(**{name: x for name, x in vars(args).items() if name not in tabular})
+    return [read_data(args if is_table(x) else others, [x], like) for x in args.data]

@@ -51,7 +51,7 @@ def job_data(args: Namespace, several: bool) -> "list[Log] | None":
 
     if not (several and len(args.data or ()) > 1):
         return [log_of(args, args.data)] if args.data else None
-    from seqrl.data.tables import is_table
+    from seqrl.data.tables.sources import is_table
 
     if table_options(args).keys() - {"continuing"} and not any(map(is_table, args.data)):
         raise SeqrlError("None of the datasets is a table. Leave out the table options.")

@@ -1,6 +1,7 @@
 """Writing a dataset in a format that other tools read too."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -8,20 +9,22 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.formats.minari import is_data_folder
 from seqrl.data.formats.minari_writer import write_minari
 from seqrl.errors import SeqrlError
-from seqrl.files import PARTIAL, check_new_file
+from seqrl.files import PARTIAL, check_new_file, check_not_input, making, user_path
+
+TABLES = (".parquet", ".pq", ".csv", ".tsv")
 
 
 def save_dataset(data: Dataset, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-    """Write a Parquet table if `path` ends in .parquet, and a Minari folder otherwise."""
-    path = Path(path).expanduser().absolute()
+    """Write a table if `path` ends in .parquet, .csv or .tsv. No suffix means a Minari folder."""
+    path = user_path(path).absolute()
+    check_not_input(path, data.paths)
     check_destination(path, overwrite)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as scratch:
+    with making(path.parent), tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as scratch:
         new = Path(scratch, f"new{path.suffix}")
-        if _is_parquet(path):
-            from seqrl.data.tables import write_parquet
+        if _is_table(path):
+            from seqrl.data.tables.written import write_table
 
-            write_parquet(data, new)
+            write_table(data, new)
         else:
             (new / "data").mkdir(parents=True)
             write_minari(data, new / "data", path.name)
@@ -37,19 +40,27 @@ def save_dataset(data: Dataset, path: str | os.PathLike[str], overwrite: bool = 
 
 def check_destination(path: Path, overwrite: bool) -> None:
     """Even with `overwrite`, only a dataset is replaced, and only by one of its own kind."""
-    if path.is_dir() and not _is_parquet(path) and not any(path.iterdir()):
+    suffix = path.suffix.lower()
+    if not (_is_table(path) or path.is_dir()) and re.fullmatch(
+        r"\.(?!minari$|v\d)[a-z]\w{0,7}", suffix
+    ):
+        raise SeqrlError(
+            f"seqrl does not write {suffix} files. Give a name that ends in .parquet, .csv or "
+            ".tsv, or one without a suffix for a Minari folder."
+        )
+    if path.is_dir() and not _is_table(path) and not any(path.iterdir()):
         return
     check_new_file(path, overwrite)
-    replaceable = path.is_file() if _is_parquet(path) else is_data_folder(path / "data")
+    replaceable = path.is_file() if _is_table(path) else is_data_folder(path / "data")
     if path.exists() and not replaceable:
-        kind = "Parquet file" if _is_parquet(path) else "Minari dataset"
+        kind = "file" if _is_table(path) else "Minari dataset"
         raise SeqrlError(
             f"{path} is not a {kind}, so it will not be replaced. Choose another path."
         )
 
 
-def _is_parquet(path: Path) -> bool:
-    return path.suffix.lower() == ".parquet"
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLES
 
 
 def _swap(new: Path, path: Path, old: Path) -> None:

@@ -1,17 +1,33 @@
-"""SQL that turns a cell into a number or a flag. What it cannot read becomes NULL."""
+"""From a column of cells to numbers or flags. What cannot be read becomes NaN."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+from unicodedata import normalize
 
-from seqrl.data.tables.table import Column, Table
-from seqrl.errors import SeqrlError
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>"})
-TRUE, FALSE = "('true', 't', 'yes', 'y')", "('false', 'f', 'no', 'n')"
+FLAG_WORDS = dict.fromkeys(("false", "f", "no", "n"), 0) | dict.fromkeys(
+    ("true", "t", "yes", "y"), 1
+)
 GROUP_MARKS = " \u00a0\u202f\u2019'"
-OTHER_MARK = {".": ",", ",": "."}
 NUMBER_START = re.compile(r"[-+−(<>~$€£¥\s]*[.,]?\d")
 MARKED_NUMBER = re.compile(r"[-+−]?([\d.,\s]{0,60})([.,])(\d+)([eE][-+]?\d+)?")
+# As NumPy, PyTorch and Python print them: [1. 2.], array([1, 2]), tensor(1.), (1, 2).
+PRINTED = re.compile(
+    r"(\(?(array|tensor|np\.\w+)\(|[\[(]*\[|\((?=.*,))[\[(\s]*([-+.\d]|n[ap]|Tr|Fa|ar)"
+)
+NOT_ELEMENTS = r"(dtype|device|grad_fn)=[^,)]*|shape=\([^)]*\)|np\.\w+|array|tensor|[\[\](){},]"
+
+
+class Marks(NamedTuple):
+    decimal: str = "."
+    grouped: bool = False
+    """The other mark is known to group thousands."""
 
 
 def looks_numeric(cell: str) -> bool:
@@ -19,58 +35,105 @@ def looks_numeric(cell: str) -> bool:
     return NUMBER_START.match(cell) is not None
 
 
-def decimal_mark(table: Table, columns: Sequence[Column]) -> tuple[str, bool]:
-    """The decimal mark of a table, and whether its numbers prove that the other mark groups."""
-    texts = [column for column in columns if column.type == "text"]
-    proofs = {".": 0, ",": 0}
-    doubts: dict[str, tuple[Column, str]] = {}
-    for column in texts:
-        for cell in table.sample(column):
-            if (number := MARKED_NUMBER.fullmatch(cell)) is None:
-                continue
-            whole, mark, fraction, exponent = number.groups()
-            if len(fraction) == 3 and not exponent and re.fullmatch(r"[1-9]\d{0,2}", whole):
-                doubts.setdefault(mark, (column, cell))
-            elif mark not in whole:
-                proofs[mark] += 1
+def spelling_of(label: str) -> str:
+    """What Heat, heat and heat. have in common."""
+    return normalize("NFKC", label).casefold().strip().rstrip(".\0")
+
+
+def find_marks(cells: Iterable[str], separator: str | None) -> Marks | str:
+    """The marks that these numbers prove, or else a cell that could be read either way."""
+    proofs, doubts = {".": 0, ",": 0}, dict[str, str]()
+    for number in filter(None, map(MARKED_NUMBER.fullmatch, cells)):
+        whole, mark, fraction, exponent = number.groups()
+        if len(fraction) == 3 and not exponent and re.fullmatch(r"[1-9]\d{0,2}", whole):
+            doubts.setdefault(mark, number[0])
+        elif mark not in whole:
+            proofs[mark] += 1
     if any(proofs.values()):
-        return max(proofs, key=lambda mark: proofs[mark]), not all(proofs.values())
-    if doubt := doubts.get(",") or (doubts.get(".") if table.separator == ";" else None):
-        raise SeqrlError(
-            f"{table.name} has {doubt[1]!r} in column {doubt[0].name!r}, and no number shows "
-            "whether that mark is for decimals or for thousands. Give --decimal . or --decimal ,"
-        )
-    return ".", False
+        return Marks(max(proofs, key=proofs.__getitem__), not all(proofs.values()))
+    return doubts.get(",") or (doubts.get(".") if separator == ";" else None) or Marks()
 
 
-def number_sql(column: Column, sql_type: str, mark: str, grouped: bool) -> str:
-    plain = f"TRY_CAST({column.sql} AS {sql_type})"
-    if column.type in ("number", "boolean"):
-        return plain
-    if column.type != "text":
-        return f"NULL::{sql_type}"
-    cell = f"{column.sql}::VARCHAR"
-    marks = GROUP_MARKS.replace("'", "''") + (OTHER_MARK[mark] if grouped else "")
-    pattern = rf"[-+]?(\d*|[1-9]\d{{0,2}}([{marks}]\d{{3}})+)([{mark}]\d*)?([eE][-+]?\d+)?"
-    clean = f"replace(trim({cell}, ' \u00a0\t'), '−', '-')"
-    digits = f"replace(regexp_replace({clean}, '[{marks}]', '', 'g'), ',', '.')"
-    spelled = (
-        f"CASE WHEN regexp_full_match({clean}, '{pattern}') "
-        f"THEN TRY_CAST({digits} AS {sql_type}) END"
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def to_numpy(cells: pa.Array, null: float = np.nan) -> np.ndarray:
+    """Arrow's own method would import pandas, which takes longer than a small file."""
+    if pa.types.is_boolean(cells.type):
+        return to_numpy(cells.cast(pa.uint8()), 0).view(bool)
+    if not cells.null_count:
+        return np.from_dlpack(cells)
+    bare = pa.Array.from_buffers(
+        cells.type, len(cells), [None, cells.buffers()[1]], 0, cells.offset
     )
-    if mark == ",":
-        swapped = f"TRY_CAST(replace({cell}, ',', '.') AS {sql_type})"
-        plain = f"CASE WHEN NOT contains({cell}, '.') THEN {swapped} END"
-    # With coalesce, DuckDB would compute parts of the slow branch for every row.
-    return f"CASE WHEN {plain} IS NOT NULL THEN {plain} ELSE {spelled} END"
+    return np.where(to_numpy(cells.is_valid()), np.from_dlpack(bare), null)
 
 
-def flag_sql(column: Column) -> str:
-    if column.type == "boolean":
-        return f"{column.sql}::FLOAT"
-    word = f"lower(trim({column.sql}::VARCHAR))"
-    return (
-        f"CASE TRY_CAST(replace({column.sql}::VARCHAR, ',', '.') AS DOUBLE) WHEN 0 THEN 0 "
-        f"WHEN 1 THEN 1 ELSE CASE WHEN {word} IN {FALSE} THEN 0 WHEN {word} IN {TRUE} THEN 1 END "
-        "END::FLOAT"
+def to_arrow(values: np.ndarray) -> pa.Array:
+    """As above, for numbers."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def to_numbers(cells: pa.Array, dtype: Any, marks: Marks) -> np.ndarray:
+    kind = pa.from_numpy_dtype(dtype)
+    if not is_text(cells.type):
+        with suppress(pa.ArrowNotImplementedError):
+            return to_numpy(cells.cast(kind, safe=False))
+        return np.full(len(cells), np.nan, dtype)
+    # Each attempt is several times slower than the one before.
+    if marks.decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            return to_numpy(cells.cast(kind))
+    cells = pc.utf8_trim_whitespace(cells)
+    if marks.decimal == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
+        with suppress(pa.ArrowInvalid):
+            return to_numpy(pc.replace_substring(cells, marks.decimal, ".").cast(kind))
+    groups = GROUP_MARKS + ",.".replace(marks.decimal, "") * marks.grouped
+    digits = (
+        rf"(\d+|[1-9]\d{{0,2}}([{groups}]\d{{3}})+)([{marks.decimal}]\d*)?|[{marks.decimal}]\d+"
     )
+    valid = pc.match_substring_regex(cells, rf"^[-+−]?({digits})([eE][-+−]?\d+)?$")
+    cells = pc.replace_substring_regex(cells.filter(valid), f"[{groups}+]", "")
+    cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".")
+    numbers = np.full(len(valid), np.nan, dtype)
+    numbers[to_numpy(valid)] = to_numpy(cells.cast(kind))
+    return numbers
+
+
+def to_floats(texts: Iterable[str]) -> np.ndarray:
+    """Of a few cells, with either decimal mark."""
+
+    def number(text: str) -> float:
+        with suppress(ValueError):
+            return float(text.replace(",", ".").replace("−", "-"))
+        return np.nan
+
+    return np.array([*map(number, texts)])
+
+
+def to_codes(cells: pa.Array) -> tuple[np.ndarray, list[str | None]]:
+    """[n] An index into the distinct cells, and those as text."""
+    encoded = cells.cast(pa.string()).dictionary_encode("encode")
+    return to_numpy(encoded.indices), encoded.dictionary.to_pylist()
+
+
+def to_flags(cells: pa.Array) -> np.ndarray:
+    codes, texts = to_codes(cells)
+    return np.array([flag_of(text or "") for text in texts], np.float32)[codes]
+
+
+def flag_of(text: str) -> float:
+    (number,) = to_floats([text])
+    return number if number in (0, 1) else FLAG_WORDS.get(text.strip().lower(), np.nan)
+
+
+def printed_to_lists(cells: pa.Array) -> pa.Array:
+    for pattern, replacement in ((NOT_ELEMENTS, " "), ("True", "1"), ("False", "0")):
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return pc.utf8_split_whitespace(pc.utf8_trim_whitespace(cells))

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from seqrl.data.boundaries import ends_of
+from seqrl.data.tables.intervals import GAP, usual_interval
 from seqrl.data.tables.log import Log
 from seqrl.data.tables.options import TableOptions
-from seqrl.data.tables.ordering import GAP, ends_of, usual_interval
 from seqrl.data.tables.scan import Block
 from seqrl.data.tables.times import duration
 from seqrl.errors import SeqrlError
@@ -74,6 +75,7 @@ def resample(
         if block is not reward or options.resample_reward == "mean":
             totals = totals / np.maximum(sizes, 1)[:, None]
             totals[sizes == 0] = block.values[rows[sizes == 0]]
+        totals = totals.round() if block.whole else totals
         combined[block] = totals[whole].astype(np.float32, order="C")
     log.rows.take(rows[whole])
     for block, values in combined.items():

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 
 from seqrl.errors import SeqrlError
 
-Values = Mapping[str, tuple[np.ndarray, Sequence[str] | None]]  # by column: numbers, or codes
+Values = Mapping[
+    str, tuple[np.ndarray, Callable[[str], list[int]]]
+]  # numbers, or codes and those of a label
 
 LONGEST_EXPRESSION = 2000
 OPERATORS: dict[type, Any] = {
@@ -48,6 +50,7 @@ Term = Callable[[Values], Any]
 class Expression:
     def __init__(self, text: str) -> None:
         self.text = text
+        self.labels: list[tuple[str, str]] = []  # each column, and a text that it is compared with
         self.columns: dict[str, bool] = {}  # each name, and whether it is compared with text
         quoted = re.sub(r"`([^`]*)`", lambda name: repr(name[1]), text.strip())
         try:
@@ -67,7 +70,7 @@ class Expression:
                 constant = np.float64(number)
                 return lambda values: constant
             case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [ast.Constant(str() as label)]):
-                column = self._column(left, text=True)
+                self.labels.append((column := self._column(left, text=True), label))
                 return self._apply(OPERATORS[type(op)], [_matches(column, label), lambda _: 1])
             case ast.Name() | ast.Attribute() | ast.Constant(str()):
                 column = self._column(node, text=False)
@@ -111,13 +114,4 @@ class Expression:
 
 
 def _matches(column: str, label: str) -> Term:
-    def term(values: Values) -> np.ndarray:
-        codes, labels = values[column]
-        if label not in (labels or ()):
-            raise SeqrlError(
-                f"The reward expression compares {column!r} with {label!r}, which it never holds. "
-                f"Use one of {list(labels or ())[:20]}."
-            )
-        return codes == list(labels or ()).index(label)
-
-    return term
+    return lambda values: np.isin(values[column][0], values[column][1](label))

@@ -10,59 +10,46 @@ from seqrl.data.spaces import Label, Leaf, Space, Tree
 from seqrl.data.tables.scan import Block
 from seqrl.errors import SeqrlError
 
-FEW = 20  # whole numbers with no more distinct values than this may be categories
 EXACT = 2**24  # float32 holds all whole numbers up to here
 
 
-def discrete_actions(blocks: Sequence[Block], action_type: str | None) -> list[str]:
-    """The numeric action columns that are categories."""
-    numbers = {
-        name: values
-        for block in blocks
-        if not block.coded
-        for name, values in zip(block.names, block.values.T, strict=True)
-    }
-    if action_type == "continuous":
-        if not numbers:
-            raise SeqrlError("The actions are text, so not continuous. Leave out --action-type.")
-        return []
-    whole = [name for name, x in numbers.items() if _whole(x[:1000]) and _whole(x)]
-    if action_type == "discrete":
-        if numbers and not whole and len(blocks) == 1:
+def typed_actions(block: Block, action_type: str | None, alone: bool) -> list[Block]:
+    """The numeric actions, with those that are codes or counts in blocks of their own."""
+    columns = dict(zip(block.names, block.values.T, strict=True))
+    whole = {name: x for name, x in columns.items() if _whole(x[:1000]) and _whole(x)}
+    if action_type is None:
+        for name, values in ((name, x) for name, x in whole.items() if np.ptp(x) > 0):
             raise SeqrlError(
-                f"--action-type discrete needs whole numbers, which {listed(list(numbers))} are "
-                "not. If those are categories, name them in --categorical-columns."
+                f"The action {name!r} takes only whole numbers: "
+                f"{listed([f'{x:.0f}' for x in np.unique(values)], 12)}. Give --action-type "
+                "discrete if they are codes for choices, count if they are amounts that must be "
+                "whole, or continuous if they are settings that need not be."
             )
-        return whole
-    for name in whole:
-        values = numbers[name]
-        if len(np.unique(values[:1000])) <= FEW and 1 < len(seen := np.unique(values)) <= FEW:
-            raise SeqrlError(
-                f"The action {name!r} takes only the whole numbers "
-                f"{listed([f'{x:.0f}' for x in seen])}. Give --action-type discrete if they are "
-                "choices, or --action-type continuous if they are quantities."
-            )
-    return []
-
-
-def split_off(block: Block, names: Sequence[str]) -> list[Block]:
-    """A numeric block as a block of categories for each of `names`, and one for the rest."""
+    elif action_type != "continuous" and not whole and alone:
+        raise SeqrlError(
+            f"--action-type {action_type} needs whole numbers, which {listed(block.names)} are "
+            "not. If those are categories, name them in --categorical-columns."
+        )
+    if action_type in (None, "continuous") or not whole:
+        return [block]
     blocks = []
-    for name in names:
-        seen, codes = np.unique(block.values[:, block.names.index(name)], return_inverse=True)
+    for name, values in whole.items() if action_type == "discrete" else ():
+        seen, codes = np.unique(values, return_inverse=True)
         labels = {f"{value:.0f}": code for code, value in enumerate(seen)}
         blocks.append(Block([name], "category", codes=labels))
         blocks[-1].values = codes.astype(np.float32)[:, None]
-    if rest := [name for name in block.names if name not in names]:
-        blocks.append(Block(rest, "number"))
-        blocks[-1].values = block.values[:, [block.names.index(name) for name in rest]]
+    counts = list(whole) if action_type == "count" else []
+    for names in filter(None, (counts, [name for name in columns if name not in whole])):
+        blocks.append(Block(names, "number", whole=names is counts))
+        blocks[-1].values = np.column_stack([columns[name] for name in names])
     return blocks
 
 
 def assemble(blocks: Sequence[Block], names: Sequence[str]) -> tuple[Tree, Space]:
-    if not any(block.coded for block in blocks):
-        leaf = Leaf.of("box", (len(names),), "float32", -np.inf, np.inf, names=names)
-        return blocks[0].values, Space(leaves=(leaf,))
+    if len(blocks) == 1 and not blocks[0].coded:
+        values = blocks[0].values.astype(np.int64) if blocks[0].whole else blocks[0].values
+        leaf = Leaf.of("box", (len(names),), values.dtype, -np.inf, np.inf, names=names)
+        return values, Space(leaves=(leaf,))
     parts = {}
     for block in blocks:
         for name, values in zip(block.names, block.values.T, strict=True):
@@ -71,7 +58,8 @@ def assemble(blocks: Sequence[Block], names: Sequence[str]) -> tuple[Tree, Space
                 values, low, high, labels = _categories(values, list(block.codes))
                 leaf = Leaf.of("discrete", (), values.dtype, low, high, labels=labels, **place)
             else:
-                leaf = Leaf.of("box", (), "float32", -np.inf, np.inf, **place)
+                values = values.astype(np.int64) if block.whole else values
+                leaf = Leaf.of("box", (), values.dtype, -np.inf, np.inf, **place)
             parts[name] = values, leaf
     space = Space(leaves=tuple(parts[name][1] for name in names))
     return space.join([parts[name][0] for name in names]), space

@@ -1,36 +1,45 @@
 """The columns of a log, read into blocks according to their roles."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
-from unicodedata import normalize
 
 import numpy as np
+import pyarrow as pa
 
+from seqrl.data import sentinels
+from seqrl.data.boundaries import Evidence
 from seqrl.data.naming import listed
-from seqrl.data.tables.cells import NO_VALUE, looks_numeric
+from seqrl.data.tables.cells import NO_VALUE, looks_numeric, spelling_of, to_floats
 from seqrl.data.tables.options import TableOptions
-from seqrl.data.tables.roles import Roles
+from seqrl.data.tables.roles import Roles, holds_dates
 from seqrl.data.tables.scan import Block, NumberAmongWords, Rows, scan
 from seqrl.data.tables.table import Table
-from seqrl.data.tables.times import choose_reading, holds_dates
+from seqrl.data.tables.times import BadTime, offsets_of, read_times, zone_of
 from seqrl.errors import SeqrlError
 
 EXPECTED = {"number": "a finite number", "flag": "true, false, 1 or 0", "date": "a known date"}
+UNPLACED = "Without it the row has no place in the log: correct it, or remove the row."
 
 
 @dataclass
 class Log:
     rows: Rows
+    roles: Roles
     episode: Block | None
     time: Block | None
-    terminated: Block | None
-    truncated: Block | None
+    """With a zone, a date's second number is what to add on the second pass through its hour."""
+    counter: Block | None
+    flags: Block | None
+    following: Block | None
+    probabilities: Block | None
+    streams: list[Block]
     observations: list[Block]
     actions: list[Block]
     rewards: list[Block]
     """One for each column that the reward is made from."""
-    notes: list[str]
+    date_order: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def times(self) -> np.ndarray | None:
@@ -40,72 +49,118 @@ class Log:
     def dated(self) -> bool:
         return self.time is not None and self.time.kind == "date"
 
-    @property
-    def flags(self) -> list[Block]:
-        return [block for block in (self.terminated, self.truncated) if block]
+    def evidence(self, rows: np.ndarray | slice = slice(None)) -> Evidence:
+        """With the end flags of those rows."""
+        evidence = Evidence(len(self.rows.origins[rows]), self.rows.locate)
+        flags = self.flags.values[rows].T if self.flags else ()
+        for (name, kind), values in zip(self.roles.flags.items(), flags, strict=True):
+            evidence.add(kind, name, values != 0 if kind == "continues" else values == 1)
+        return evidence
 
-    def flagged(self) -> np.ndarray:
-        """[N] Which rows carry an end flag."""
-        flagged = np.zeros(len(self.rows), bool)
-        for block in self.flags:
-            flagged |= block.values[:, 0] == 1
-        return flagged
+    def forget_time(self) -> None:
+        """The column that looked like the time cannot order the rows."""
+        assert self.time is not None
+        self.notes.append(f"{listed(self.time.names)} cannot order the rows, so it is not used.")
+        self.rows.exchange([self.time], [])
+        self.time, self.counter = self.counter, None
+        self.roles.order.guessed, self.roles.order.counted = False, True
 
-    def unreadable(self, block: Block, row: int, remedy: str) -> SeqrlError:
-        """The refusal of the first cell of `block` that is NaN in `row`."""
-        names = block.names
-        if block.kind in ("number", "flag"):
-            names = [names[int(np.isnan(block.values[row]).argmax())]]
-        cell = " ".join(self.rows.cell(name, row) for name in names).strip()
+    def unreadable(self, block: Block, column: int, row: int, remedy: str) -> SeqrlError:
+        """The refusal of a cell that is NaN."""
+        names = [block.names[column]] if block.kind in ("number", "flag") else block.names
+        cell = self.rows.cell(names, row)
         problem = f"is missing ({cell})" if cell else "is empty"
         if cell.lower() not in NO_VALUE and block.kind in EXPECTED:
             problem = f"holds {cell!r}, which is not {EXPECTED[block.kind]}"
-            if block.kind == "number" and ("," in cell or "." in cell) and looks_numeric(cell):
+        if cell.lower() not in NO_VALUE and block.kind == "number":
+            if to_floats([cell])[0].astype(block.dtype) in block.sentinels:
+                problem = f"holds {cell}, which looks like a code for no reading"
+                remedy += f" {sentinels.REMEDY}"
+            elif ("," in cell or "." in cell) and looks_numeric(cell):
                 remedy += " If the decimal mark is the cause, give --decimal."
-            elif block.kind == "number" and block in (*self.observations, *self.actions):
+            elif block in (*self.observations, *self.actions):
                 remedy += " If its values are categories, name it in --categorical-columns."
         return SeqrlError(f"{self.rows.locate(row)}: column {listed(names)!r} {problem}. {remedy}")
 
 
-def read_log(tables: Sequence[Table], roles: Roles, options: TableOptions) -> Log:
+def read_log(
+    tables: Sequence[Table], roles: Roles, options: TableOptions, more: Sequence[Block] = ()
+) -> Log:
+    """`more` are further blocks to fill."""
     numeric: set[str] = set()
     while True:
         try:
-            log = _read(tables, roles, options, numeric)
+            log = _read(tables, roles, options, numeric, more)
             break
         except NumberAmongWords as found:
             numeric.add(found.args[0])
-    if log.time is not None and log.dated:
-        times, doubt = choose_reading(log.time.values, options.date_order)
-        if doubt is not None:
-            raise SeqrlError(
-                f"{log.rows.locate(doubt)}: {log.rows.cell(roles.time[0], doubt)!r} may have the "
-                "day or the month first, and no date in the column decides. Give --date-order "
-                "day-first or --date-order month-first."
-            )
-        log.time.values = times[:, None]
+    try:
+        _settle_times(log, options)
+    except SeqrlError:
+        if not (roles.order.guessed and log.counter):
+            raise
+        log.forget_time()
     for block in (log.episode, log.time):
-        if block and not block.complete and (lost := np.isnan(block.values[:, 0])).any():
-            remedy = "Without it the row has no place in the log: correct it, or remove the row."
-            raise log.unreadable(block, int(lost.argmax()), remedy)
-    # A lost flag could join two episodes, unless ids keep them apart or the user vouches for 0.
-    lenient = options.missing == 0 or (options.missing != "refuse" and log.episode is not None)
-    for block in (block for block in log.flags if not block.complete):
-        lost = np.isnan(block.values[:, 0])
-        if not lenient:
-            remedy = "Correct it, or give --missing 0 if it means false."
-            raise log.unreadable(block, int(lost.argmax()), remedy)
-        block.values[lost] = 0
-        log.notes.append(f"{lost.sum():,} missing flags in {block.names[0]!r} count as false.")
+        if block and (lost := np.isnan(block.values[:, 0])).any():
+            raise log.unreadable(block, 0, int(lost.argmax()), UNPLACED)
     for block in (*log.observations, *log.actions):
         if block.kind == "words":
             _merge_spellings(log, block)
+    _hide_sentinels(log, options)
     return log
+
+
+def with_rows(tables: Sequence[Table]) -> Table:
+    return next((table for table in tables if len(table.head[0])), tables[0])
+
+
+def _settle_times(log: Log, options: TableOptions) -> None:
+    if (block := log.time) is None or not log.dated:
+        return
+    zone = zone_of(options.time_zone) if options.time_zone else None
+    if block.texts:
+        rows = np.concatenate([np.arange(place.start, place.stop) for place, _ in block.texts])
+        cells, block.texts = pa.chunked_array([x for _, x in block.texts]), []
+        try:
+            times, log.date_order = read_times(
+                cells, options.date_order, options.hints.get("date_order"), zone
+            )
+        except BadTime as bad:
+            row, cause = int(rows[bad.args[0]]), bad.args[1]
+            if cause is None:
+                raise log.unreadable(block, 0, row, UNPLACED) from None
+            cell = log.rows.cell(block.names, row)
+            raise SeqrlError(f"{log.rows.locate(row)}: {cell!r} {cause}.") from None
+        block.values[rows, 0], block.values[rows, 1] = times.seconds, times.local
+    local = np.flatnonzero((block.values[:, 1] == 1) & ~np.isnan(block.values[:, 0]) & bool(zone))
+    block.values[:, 1] = 0
+    if zone and len(local):
+        first, second = offsets_of(block.values[local, 0], zone).T
+        block.values[local, 0] -= first
+        block.values[local, 1] = np.maximum(first - second, 0)
+
+
+def _hide_sentinels(log: Log, options: TableOptions) -> None:
+    blocks = [*log.observations, *log.actions, *log.rewards, *filter(None, [log.following])]
+    columns = [(x, i) for x in blocks if x.kind == "number" for i in range(x.width)]
+    reward = [] if log.roles.expression else log.rewards
+    suspects = [
+        sentinels.Suspect(x.values[:, i], x.extremes[0, i], x.extremes[1, i], x in reward)
+        for x, i in columns
+    ]
+    for (block, i), found in zip(
+        columns, sentinels.find_sentinels(suspects, options.sentinels), strict=True
+    ):
+        if found:
+            codes: np.ndarray = np.array(found, block.dtype)
+            block.sentinels.update(codes)
+            block.values[np.isin(block.values[:, i], codes), i] = np.nan
+            block.gappy[i] = True
 
 
 def _merge_spellings(log: Log, block: Block) -> None:
     """Heat, heat and heat. are one category, under the most common of those spellings."""
-    keys = {x: normalize("NFKC", x).casefold().rstrip(".\0") for x in block.codes}
+    keys = {x: spelling_of(x) for x in block.codes}
     if len(set(keys.values())) == len(keys):
         return
     known = ~np.isnan(block.values)
@@ -120,15 +175,14 @@ def _merge_spellings(log: Log, block: Block) -> None:
     )
 
 
-def _read(tables: Sequence[Table], roles: Roles, options: TableOptions, numeric: set[str]) -> Log:
-    first = next((table for table in tables if table.query("1", "LIMIT 1")), tables[0])
-    dated = roles.time and holds_dates(first, [first.column(name) for name in roles.time])
-    marks = [
-        Block(roles.episode, "id", np.float64),
-        Block(roles.time, "date" if dated else "number", np.float64),
-        Block(roles.terminated, "flag"),
-        Block(roles.truncated, "flag"),
-    ]
+def _read(
+    tables: Sequence[Table],
+    roles: Roles,
+    options: TableOptions,
+    numeric: set[str],
+    more: Sequence[Block],
+) -> Log:
+    first, order = with_rows(tables), roles.order
     observations = _blocks(first, roles.observations, roles.categorical, numeric)
     actions = _blocks(first, roles.actions, roles.categorical, numeric)
     rewards = [Block([name], "number") for name in roles.reward]
@@ -139,10 +193,38 @@ def _read(tables: Sequence[Table], roles: Roles, options: TableOptions, numeric:
             Block([name], "category" if text else _quantity(first, name), np.float64)
             for name, text in zip(roles.reward, compared, strict=True)
         ]
-    blocks = [block for block in (*marks, *observations, *actions, *rewards) if block.names]
-    episode, time, terminated, truncated = (block if block.names else None for block in marks)
-    rows = scan(tables, blocks, options.decimal)
-    return Log(rows, episode, time, terminated, truncated, observations, actions, rewards, [])
+    numbers = {name for block in observations if not block.coded for name in block.names}
+    pairs = zip(roles.observations, roles.following, strict=False)
+    single = [
+        Block(order.episode, "id", np.float64),
+        Block(
+            order.time,
+            "date" if order.time and holds_dates(first, order.time) else "number",
+            np.float64,
+        ),
+        Block(order.counter, "number", np.float64),
+        Block(list(roles.flags), "flag"),
+        Block([later for name, later in pairs if name in numbers], "number"),
+        Block(roles.probabilities, "number", np.float64),
+    ]
+    streams = [Block([name], "id", np.float64) for name in roles.streams]
+    blocks = [x for x in (*single, *streams, *observations, *actions, *rewards, *more) if x.names]
+    rows = scan(tables, blocks, options.decimal, options.hints.get("decimal"))
+    episode, time, counter, flags, following, chances = (x if x.names else None for x in single)
+    return Log(
+        rows,
+        roles,
+        episode,
+        time,
+        counter,
+        flags,
+        following,
+        chances,
+        streams,
+        observations,
+        actions,
+        rewards,
+    )
 
 
 def _blocks(
@@ -164,10 +246,15 @@ def _holds_words(table: Table, name: str) -> bool:
     column = table.column(name)
     if column.type != "text":
         return column.type == "boolean"
-    return not any(map(looks_numeric, table.sample(column)))
+    cells = table.sample(name)
+    if column.name != column.parent and cells[:1] == ["..."]:
+        raise SeqrlError(
+            f"The arrays in column {column.parent!r} were printed with their middle left out, as "
+            "'...'. Save them again in full, with .tolist()."
+        )
+    return not any(map(looks_numeric, cells))
 
 
 def _quantity(table: Table, name: str) -> Literal["flag", "number"]:
-    column = table.column(name)
-    words = {cell.lower() for cell in table.sample(column)} if column.type == "text" else set()
+    words = {cell.lower() for cell in table.sample(name)}
     return "flag" if words & {"true", "false"} else "number"

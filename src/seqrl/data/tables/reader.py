@@ -1,201 +1,225 @@
-"""From tables to a dataset."""
+"""From tables to a dataset: open, find the roles, read, order, split into episodes, assemble."""
 
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from seqrl.data.dataset import LARGEST_VALUE, Dataset
+from seqrl.data.boundaries import Episodes, find_episodes, find_terminated
+from seqrl.data.dataset import Dataset
+from seqrl.data.missing import dropping_note, rest_of_episode
 from seqrl.data.naming import listed
+from seqrl.data.probabilities import logged_probabilities
+from seqrl.data.reading import Reading
 from seqrl.data.spaces import Space, Tree
-from seqrl.data.tables.continuing import cut_at_gaps, resample
-from seqrl.data.tables.endings import infer_terminated
-from seqrl.data.tables.leaves import assemble, discrete_actions, split_off
-from seqrl.data.tables.log import Log, read_log
-from seqrl.data.tables.missing import rest_of_episode, settle_missing
-from seqrl.data.tables.options import TableOptions
-from seqrl.data.tables.ordering import arrange, ends_of
-from seqrl.data.tables.parquet import Schema, read_written
-from seqrl.data.tables.roles import Roles, find_roles
+from seqrl.data.tables.batches import by_step
+from seqrl.data.tables.continuing import resample
+from seqrl.data.tables.finder import Finder
+from seqrl.data.tables.intervals import regular_interval
+from seqrl.data.tables.leaves import assemble, typed_actions
+from seqrl.data.tables.log import Log, read_log, with_rows
+from seqrl.data.tables.long_form import widened
+from seqrl.data.tables.options import REWARD_FIELDS, TableOptions
+from seqrl.data.tables.ordering import arrange
+from seqrl.data.tables.roles import find_roles
 from seqrl.data.tables.scan import Block, gather
 from seqrl.data.tables.sources import open_tables, source_name
-from seqrl.data.tables.sql import connect
+from seqrl.data.tables.steps import earned, gather_evidence, settle_missing, unfinished
 from seqrl.data.tables.table import Table
-from seqrl.data.tables.times import zone_of
+from seqrl.data.tables.times import duration, zone_of
+from seqrl.data.tables.written import Schema, read_written
 from seqrl.errors import SeqrlError
 
+HINTS = ("decimal", "date_order")
 
-def read_table(source: Any, options: TableOptions) -> Dataset:
+
+def read_table(source: Any, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> Dataset:
+    """`given` and `remembered` are fields of `TableOptions`."""
+    replaced = [*HINTS, *(REWARD_FIELDS if given.keys() & REWARD_FIELDS else ())]
+    options = TableOptions.merged(
+        {name: x for name, x in remembered.items() if name not in replaced},
+        given,
+        hints={name: remembered[name] for name in HINTS if name in remembered},
+    )
     if options.time_zone:
         zone_of(options.time_zone)
-    with TemporaryDirectory() as scratch, closing(connect(options.time_zone)) as connection:
-        tables, notes = open_tables(source, options, connection, Path(scratch))
-        schema = Schema.shared_by(tables)
-        data = read_written(tables, schema, options) if schema else None
-        if data is None:
-            data = _read(tables, schema.defaults_for(options) if schema else options)
-            data = data.replace(**schema.facts) if schema else data
+    with TemporaryDirectory() as scratch:
+        tables, notes = open_tables(source, options, Path(scratch))
+        if schema := Schema.shared_by(tables):
+            options = TableOptions.merged(given, continuing=options.continuing)
+            data = read_written(tables, schema, options)
+            data = data or _read(tables, schema.defaults_for(options), True).replace(**schema.facts)
+        else:
+            data = _read(tables, options, strict="reward_expression" in given)
     return data.replace(source=source_name(source), notes=(*notes, *data.notes))
 
 
-def _read(tables: list[Table], options: TableOptions) -> Dataset:
-    roles = find_roles(tables, options)
-    _check_roles(roles, options, tables[0].name)
-    log = read_log(tables, roles, options)
-    last = arrange(log, options)
-    if options.continuing:
-        last = cut_at_gaps(log, last, options)
-    dropped = settle_missing(log, last, options)
-    reward = _reward(log, roles, last, dropped, options)
-    terminated = _terminated(log, last, reward, options)
-    # With late rewards, an episode's last row is no step but its final observation.
-    spare = last & options.reward_next_row
-    if dropped.any() and not options.continuing:
-        dropped = rest_of_episode(dropped, last)
-    observed = None
-    if dropped.any() or spare.any():
-        steps, last, terminated = _remaining(log, last, terminated, dropped, spare, options)
-        if not dropped.any() and options.resample is None:
-            observed = _with_finals(log, roles, steps, steps[last] + 1)
+def _read(tables: Sequence[Table], given: TableOptions, strict: bool) -> Dataset:
+    tables, options, long_log = [by_step(table, given) for table in tables], given, None
+    if wide := widened(tables, given):
+        tables, options, long_log = [wide[0]], *wide[1:]
+    log = read_log(tables, find_roles(with_rows(tables), Finder.of(tables, options)), options)
+    log.notes[:0] = long_log.notes if long_log else ()
+    _check_roles(log, options)
+    evidence = gather_evidence(log, arrange(log, options), options)
+    if (episodes := find_episodes(evidence, options.continuing, options.reward_next_row)) is None:
+        raise SeqrlError(
+            f"Nothing in {tables[0].name} marks where episodes end. Name the --episode-column or "
+            "a --terminated-column, make each file one episode with --file-episodes separate, or "
+            "say that the task never ends with --continuing (continuing=True)."
+        )
+    log.notes += episodes.notes
+    dropped = settle_missing(log, episodes, options)
+    reward = earned(log, episodes, dropped, options, strict)
+    terminated = np.zeros(len(log.rows), bool)
+    if not options.continuing or evidence.terminations is not None:
+        rewards = None if reward is None else reward.values[:, 0]
+        running = unfinished(log, episodes.last)
+        terminated[episodes.last], notes = find_terminated(
+            evidence, episodes, rewards, running, options.short_episodes
+        )
+        log.notes += notes
+    del evidence  # it holds on to arrays that are about to be replaced
+    data = _dataset(log, episodes, dropped, terminated, reward, options)
+    return data.replace(reading=_reading(log, long_log or log, data, given))
+
+
+def _check_roles(log: Log, options: TableOptions) -> None:
+    says_why = {"terminations", "truncations"} & set(log.roles.flags.values())
+    if options.short_episodes and (says_why or options.continuing):
+        raise SeqrlError("--short-episodes is for episodes without end flags. Leave it out.")
+    if options.reward_next_row and not log.rewards:
+        raise SeqrlError("--reward-next-row needs rewards. Name the --reward-column.")
+    if options.observation_columns is None and len(log.rows) >= 20:
+        firsts = [
+            {
+                y.tobytes(): name
+                for name, y in zip(x.names, x.values[:1000].T, strict=True)
+                if len(np.unique(y % 1)) > 10
+            }
+            for x in (log.observations[-1], log.actions[-1])
+            if not x.coded
+        ]
+        for shared in firsts[0].keys() & firsts[1].keys() if len(firsts) > 1 else ():
+            raise SeqrlError(
+                f"The observation {firsts[0][shared]!r} equals the action {firsts[1][shared]!r}, "
+                "so a policy may be seeing its own answer. Name the --observation-columns, with "
+                "it only if it is known before the action is chosen."
+            )
+
+
+def _dataset(
+    log: Log,
+    episodes: Episodes,
+    dropped: np.ndarray,
+    terminated: np.ndarray,
+    reward: Block | None,
+    options: TableOptions,
+) -> Dataset:
+    last, final, roles, observed = episodes.last, episodes.final, log.roles, None
+    for block in (
+        (*log.actions, *filter(None, [log.probabilities])) if episodes.late_actions else ()
+    ):
+        block.values = np.roll(block.values, -1, axis=0)
+    if dropped.any():
+        dropped = dropped if options.continuing else rest_of_episode(dropped, last)
+        log.notes.append(dropping_note(int((dropped & ~final).sum()), options.continuing))
+    complete = not dropped.any() and options.resample is None
+    if dropped.any() or final.any():
+        if not len(steps := np.flatnonzero(~dropped & ~final)):
+            raise SeqrlError(
+                "No step is left: every episode starts with a missing value, or has only its "
+                "final observation. Fill with --missing previous, or leave out a column."
+            )
+        terminated = (terminated | np.roll(terminated & final, -1))[steps]
+        last = last[steps] | np.append(np.diff(steps) > 1, True)
+        if complete and np.append(final, False)[steps[last] + 1].all():
+            observed = _with_finals(log, steps, steps[last] + 1)
         log.rows.take(steps)
-    _type_actions(log, options)
+    if not (numbers := log.actions[-1]).coded:
+        log.actions[-1:] = typed_actions(numbers, options.action_type, len(log.actions) == 1)
+        log.rows.exchange(
+            [numbers], [x for x in log.actions if x is numbers or x not in log.rows.blocks]
+        )
+    elif options.action_type in ("continuous", "count"):
+        raise SeqrlError("The actions are text, so not numbers. Leave out --action-type.")
     if options.resample is not None:
-        means = [block for block in log.actions if not block.coded]
-        last = resample(log, last, reward, means, options)
+        last = resample(log, last, reward, [x for x in log.actions if not x.coded], options)
         terminated = np.zeros(len(last), bool)
-    observations, observation_space, final_observations = observed or (
-        *assemble(log.observations, roles.observations),
-        None,
-    )
+    if observed is None:
+        observed = (*assemble(log.observations, roles.observations), None)
+        if complete and log.following and len(log.observations) == 1:
+            finals = log.following.values[last]
+            observed = (*observed[:2], None if np.isnan(finals).any() else finals)
     actions, action_space = assemble(log.actions, roles.actions)
     if roles.unused:
         log.notes.append(f"Unused columns: {listed(roles.unused, 200)}.")
     return Dataset.from_arrays(
-        observations=observations,
+        observations=observed[0],
+        observation_space=observed[1],
+        final_observations=observed[2],
         actions=actions,
+        action_space=action_space,
         rewards=None if reward is None else reward.values,
+        probabilities=_probabilities(log, actions, action_space, options),
         terminations=terminated,
         truncations=last & ~terminated,
-        final_observations=final_observations,
-        observation_space=observation_space,
-        action_space=action_space,
         continuing=options.continuing,
         sentinels=(),
     ).replace(notes=tuple(log.notes))
 
 
-def _check_roles(roles: Roles, options: TableOptions, name: str) -> None:
-    flagged = roles.terminated or roles.truncated
-    if not (roles.episode or flagged or options.continuing or options.file_episodes == "separate"):
-        raise SeqrlError(
-            f"Nothing in {name} marks where episodes end. Name the --episode-column or a "
-            "--terminated-column, make each file one episode with --file-episodes separate, or "
-            "say that the task never ends with --continuing (continuing=True)."
-        )
-    if options.short_episodes and (flagged or options.continuing):
-        raise SeqrlError("--short-episodes is for episodes without end flags. Leave it out.")
-    if options.reward_next_row and not roles.reward:
-        raise SeqrlError(f"--reward-next-row needs rewards. Name the --reward-column of {name}.")
-
-
-def _reward(
-    log: Log, roles: Roles, last: np.ndarray, dropped: np.ndarray, options: TableOptions
-) -> Block | None:
-    """What each row's action earned."""
-    if not roles.reward:
-        log.notes.append(
-            "No rewards. Give --reward-column, --cost-column or --reward-expression to have some."
-        )
-        return None
-    if roles.expression is None:
-        values = log.rewards[0].values[:, 0]
-        values = values if options.cost_column is None else 0 - values
-    else:
-        inputs = zip(roles.expression.columns, log.rewards, strict=True)
-        values = roles.expression({name: (x.values[:, 0], list(x.codes)) for name, x in inputs})
-    if options.reward_next_row:
-        values = np.where(last, np.nan, np.roll(values, -1))
-    if roles.expression is not None:
-        wrong = ~(np.abs(values) < LARGEST_VALUE) & ~dropped & ~(last & options.reward_next_row)
-        if wrong.any():
-            row = int(wrong.argmax())
-            raise SeqrlError(
-                f"{log.rows.locate(row + options.reward_next_row)}: the reward expression gives "
-                f"{values[row]}. Guard divisions, roots and logarithms with max or where."
-            )
-    reward = Block(["reward"], "number")
-    reward.values = values.astype(np.float32, copy=False)[:, None]
-    log.rows.exchange(log.rewards, [reward])
-    log.rewards = [reward]
-    return reward
-
-
-def _terminated(
-    log: Log, last: np.ndarray, reward: Block | None, options: TableOptions
-) -> np.ndarray:
-    """[N] The rows on which the task ended an episode."""
-    terminated = np.zeros(len(last), bool)
-    if log.terminated is not None:
-        terminated = log.terminated.values[:, 0] == 1
-    if options.continuing:
-        return terminated
-    if not log.flags:
-        rewards = None if reward is None else reward.values[:, 0]
-        shifted = last | (np.append(last[1:], True) & options.reward_next_row)
-        terminated[last] = infer_terminated(
-            log, last, None if rewards is None else rewards[~shifted], options.short_episodes
-        )
-    elif unflagged := (last & ~log.flagged()).sum():
-        log.notes.append(f"{unflagged:,} episodes have no end flag. They are kept as truncated.")
-    return terminated
-
-
-def _remaining(
-    log: Log,
-    last: np.ndarray,
-    terminated: np.ndarray,
-    dropped: np.ndarray,
-    spare: np.ndarray,
-    options: TableOptions,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows that stay, which of them end an episode, and which are terminations."""
-    steps = np.flatnonzero(~dropped & ~spare)
-    if not len(steps):
-        raise SeqrlError(
-            "No step is left: every episode starts with a missing value, or has one row and a "
-            "reward on the next. Fill with --missing previous, or leave out a column."
-        )
-    if spare.any():
-        starts, ends = ends_of(last)
-        log.notes.append(
-            f"Rewards come from the next row, so the last row of each of {len(ends):,} episodes "
-            f"is no step. {(ends - starts == 1).sum():,} had no other row."
-        )
-        terminated = np.append(terminated[1:], False)
-    if lost := (dropped & ~spare).sum():
-        how = "cutting the log there"
-        if not options.continuing:
-            how = "from the first such value to the end of its episode, which counts as cut short"
-        log.notes.append(f"Dropped {lost:,} rows for missing values, {how}.")
-    return steps, last[steps] | np.append(np.diff(steps) > 1, True), terminated[steps]
-
-
 def _with_finals(
-    log: Log, roles: Roles, steps: np.ndarray, finals: np.ndarray
-) -> tuple[Tree, Space, Tree]:
+    log: Log, steps: np.ndarray, finals: np.ndarray
+) -> tuple[Tree, Space, Tree] | None:
     """Observations, their space and final observations, whose categories must share codes."""
-    tree, space = assemble(log.observations, roles.observations)
+    if any(np.isnan(block.values).any() for block in log.observations if block.gappy.any()):
+        return None
+    tree, space = assemble(log.observations, log.roles.observations)
     log.rows.exchange(log.observations, [])
     arrays = space.split(tree, "observations")
     kept, final = (space.join([gather(x, rows) for x in arrays]) for rows in (steps, finals))
     return kept, space, final
 
 
-def _type_actions(log: Log, options: TableOptions) -> None:
-    if discrete := discrete_actions(log.actions, options.action_type):
-        numbers = log.actions.pop()
-        parts = split_off(numbers, discrete)
-        log.actions += parts
-        log.rows.exchange([numbers], parts)
+def _probabilities(
+    log: Log, actions: Tree, space: Space, options: TableOptions
+) -> np.ndarray | None:
+    if log.probabilities is None or options.resample is not None:
+        return None
+    leaf = space.leaves[0]
+    chosen = actions if len(space.leaves) == 1 and leaf.kind == "discrete" else None
+    if chosen is not None and leaf.labels and log.probabilities.width > 1:  # they count from 0
+        chosen = np.array(leaf.labels)[chosen] if type(leaf.labels[0]) is int else None
+    found = logged_probabilities(log.probabilities.values, log.roles.logarithms, chosen)
+    if found is None and options.probability_column:
+        raise SeqrlError(f"{listed(log.probabilities.names)} must hold probabilities above 0.")
+    if found is None:
+        log.notes.append(f"{listed(log.probabilities.names)} holds no usable probabilities.")
+    return found
+
+
+def _reading(log: Log, source: Log, data: Dataset, given: TableOptions) -> Reading:
+    """The options with which a later log gives the same columns, whatever values it happens to
+    hold. `source` is the log as the files have it."""
+    roles, options = log.roles, given.model_dump(mode="json", exclude_defaults=True)
+    coded = [x.names[0] for x in log.actions if x.coded and x.kind != "words"]
+    options |= {"observation_columns": roles.observations, "action_columns": roles.actions}
+    if categorical := sorted({*roles.categorical, *coded}):
+        options["categorical_columns"] = categorical
+    if numbers := [block for block in log.actions if not block.coded]:
+        options["action_type"] = "count" if numbers[0].whole else "continuous"
+    found = {"date_order": source.date_order, "decimal": source.rows.decimal}
+    options = given.hints | {name: x for name, x in found.items() if x} | options
+    step, last = None, data.terminations | data.truncations
+    if given.resample is not None:
+        step = duration(given.resample, "resample", log.dated)
+    elif log.times is not None and not roles.order.counted:
+        step = regular_interval(log.times, last)
+    table = with_rows(log.rows.tables)
+    units = {x: table.unit(x) for x in (*roles.observations, *roles.actions, *roles.reward)}
+    return Reading(
+        options=options, step=step, dated=log.dated, units={x: y for x, y in units.items() if y}
+    )

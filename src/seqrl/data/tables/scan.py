@@ -1,22 +1,35 @@
 """One pass over the tables, which streams the chosen columns into arrays."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from seqrl.data.dataset import LARGEST_VALUE, chunks
-from seqrl.data.naming import listed
-from seqrl.data.spaces import MAX_CATEGORIES
+from seqrl.data.chunking import chunks
+from seqrl.data.naming import listed, natural_order
+from seqrl.data.spaces import LARGEST_VALUE, MAX_CATEGORIES
 from seqrl.data.storage import allocate
-from seqrl.data.tables.cells import NO_VALUE, decimal_mark, flag_sql, looks_numeric, number_sql
-from seqrl.data.tables.sql import refusing_damage
-from seqrl.data.tables.table import Table
-from seqrl.data.tables.times import seconds_sql
+from seqrl.data.tables import cells
+from seqrl.data.tables.table import (
+    Column,
+    Finding,
+    Part,
+    Table,
+    UnevenList,
+    blank_rows,
+    refusing_damage,
+)
 from seqrl.errors import SeqrlError
 
-BATCH_CELLS = 2**18
+THREADS = min(8, os.cpu_count() or 1)
+TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 @dataclass(eq=False)
@@ -24,14 +37,33 @@ class Block:
     """Columns that are read into one array of floats, in which NaN marks an unreadable cell."""
 
     names: list[str]
-    kind: Literal["number", "flag", "date", "id", "category", "words", "label"]
-    """The last four are stored as codes. Words must not look like numbers; labels are verbatim."""
+    kind: Literal["number", "flag", "date", "id", "category", "words", "label", "remark"]
+    """The last five are stored as codes. Words must not look like numbers, labels are verbatim,
+    and a remark is what stands in a cell in place of a number."""
     dtype: type = np.float32
     values: np.ndarray = field(init=False)
-    """[N, width]"""
+    """[N, width] A date has its seconds, and then 1 if it states no offset from UTC."""
     codes: dict[str, int] = field(default_factory=dict)
-    complete: bool = True
-    """No cell was unreadable."""
+    whole: bool = False
+    """They are counts."""
+    extremes: np.ndarray = field(init=False)
+    """[2, width] Of the values that were readable."""
+    gappy: np.ndarray = field(init=False)
+    """[width] The columns in which some cell was not."""
+    sentinels: set[float] = field(default_factory=set)
+    texts: list[tuple[slice, pa.Array]] = field(default_factory=list)
+    """Dates that are still to be read, with their rows."""
+
+    def __post_init__(self) -> None:
+        self.extremes = np.repeat([[np.inf], [-np.inf]], self.width, axis=1)
+        self.gappy = np.zeros(self.width, bool)
+
+    def ranks(self) -> np.ndarray:
+        """[N] Of each row's label, in natural order from 1. A missing one has 0."""
+        keys = [natural_order(label) for label in self.codes]
+        ranks = np.append(np.argsort(sorted(range(len(keys)), key=keys.__getitem__)) + 1, 0)
+        codes = np.nan_to_num(self.values[:, 0], nan=-1) if self.gappy[0] else self.values[:, 0]
+        return ranks.astype(np.int32)[codes.astype(np.int32)]
 
     @property
     def coded(self) -> bool:
@@ -42,7 +74,7 @@ class Block:
         return 1 if self.coded else 2 if self.kind == "date" else len(self.names)
 
 
-class NumberAmongWords(Exception):
+class NumberAmongWords(Finding):
     """A column that began with words holds numbers after all. Its name is the argument."""
 
 
@@ -56,6 +88,8 @@ class Rows:
     """[N] Each row's index among the rows of all tables."""
     offsets: np.ndarray
     """[tables] The origin of each table's first row."""
+    decimal: str | None
+    """The decimal mark, if the numbers proved one."""
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -66,7 +100,16 @@ class Rows:
         self.origins = self.origins[index]
 
     def exchange(self, old: Sequence[Block], new: Sequence[Block]) -> None:
-        self.blocks = [*(block for block in self.blocks if block not in old), *new]
+        gone = set(old)
+        self.blocks = [*(block for block in self.blocks if block not in gone), *new]
+
+    def alike(self, these: np.ndarray, those: np.ndarray, but: Block | None) -> np.ndarray:
+        """Which pairs of rows hold the same values."""
+        same = np.ones(len(these), bool)
+        for block in (block for block in self.blocks if block is not but):
+            one, other = block.values[these[same]], block.values[those[same]]
+            same[same] = ((one == other) | (np.isnan(one) & np.isnan(other))).all(1)
+        return same
 
     def files(self) -> np.ndarray:
         """[N] Each row's table."""
@@ -76,9 +119,9 @@ class Rows:
         table, index = self._find(row)
         return table.locate(index)
 
-    def cell(self, name: str, row: int) -> str:
+    def cell(self, names: Sequence[str], row: int) -> str:
         table, index = self._find(row)
-        return table.cell(table.column(name), index)[:80]
+        return " ".join(table.cell(name, index)[:80] for name in names).strip()
 
     def _find(self, row: int) -> tuple[Table, int]:
         file = int(np.searchsorted(self.offsets, self.origins[row], side="right")) - 1
@@ -93,95 +136,145 @@ def gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:
     return result
 
 
-def scan(tables: Sequence[Table], blocks: list[Block], decimal: str | None) -> Rows:
+def scan(
+    tables: Sequence[Table], blocks: list[Block], decimal: str | None, hint: str | None = None
+) -> Rows:
+    """`hint` is the decimal mark to assume where the numbers prove none."""
     most = sum(table.most_rows for table in tables)
     for block in blocks:
         block.values = allocate((most, block.width), np.dtype(block.dtype))
     origins = allocate((most,), np.dtype(np.int64))
-    count, seen, offsets = 0, 0, []
+    count, seen, offsets, marks = 0, 0, [], cells.Marks()
     for table in tables:
         offsets.append(seen)
-        for filler, cells in _batches(table, blocks, decimal):
-            real = np.flatnonzero(~filler)
-            place = slice(count, count + len(real))
-            kept = real if len(real) < len(filler) else slice(None)
-            for block in blocks:
-                _store(block, [next(cells) for _ in range(block.width)], kept, place, table)
-            origins[place] = seen + real
-            count, seen = place.stop, seen + len(filler)
+        columns = [table.column(name) for block in blocks for name in block.names]
+        marks = cells.Marks(decimal, True) if decimal else _marks_of(table, blocks, hint)
+        try:
+            with refusing_damage(table.name):
+                work = partial(_converted, table, blocks, columns, marks)
+                for length, real, results in _side_by_side(work, table.parts()):
+                    place = slice(count, count + len(real))
+                    for block, result in zip(blocks, results, strict=False):
+                        _store(block, result, place, table)
+                    origins[place] = seen + real
+                    count, seen = place.stop, seen + length
+        except UnevenList as uneven:
+            where = table.locate(seen - offsets[-1] + uneven.args[0])
+            raise SeqrlError(f"{where}: {uneven.args[1]}. Give every row as many.") from None
     if count == 0:
         names = listed([table.name for table in tables])
         raise SeqrlError(f"{names} has no rows. A dataset needs at least one step.")
     for block in blocks:
         block.values = block.values[:count]
-    return Rows(tables, blocks, origins[:count], np.array(offsets))
+    proved = marks.decimal if marks.grouped else None
+    return Rows(tables, blocks, origins[:count], np.array(offsets), proved)
 
 
-def _batches(
-    table: Table, blocks: list[Block], decimal: str | None
-) -> Iterator[tuple[np.ndarray, Iterator[Any]]]:
-    """Which rows of each batch are no data, and its Arrow columns."""
-    numbers = [table.column(name) for x in blocks if x.kind == "number" for name in x.names]
-    spelling = (decimal, True) if decimal else decimal_mark(table, numbers)
-    selected = [sql for block in blocks for sql in _select(table, block, spelling)]
-    ragged = " OR ".join(f"len({sql}) != {length}" for sql, length, _ in _lists(table, blocks))
-    status = f"CASE WHEN {table.filler} THEN 1 WHEN {ragged or 'false'} THEN 2 ELSE 0 END"
-    query = f"SELECT {status}, {', '.join(selected)} FROM {table.source}"
-    rows = max(2048, BATCH_CELLS // len(selected))
-    seen, wrong = 0, None
-    with refusing_damage(table.name), table.connection.sql(query).to_arrow_reader(rows) as reader:
-        for batch in reader:
-            # Arrow's own to_numpy would import pandas, which takes longer than a small file.
-            statuses = np.from_dlpack(batch.column(0))
-            if statuses.max(initial=0) > 1:
-                wrong = seen + int(statuses.argmax())
-                break
-            yield statuses == 1, iter(batch.columns[1:])
-            seen += len(batch)
-    if wrong is not None:
-        raise _ragged(table, blocks, wrong)
+def _marks_of(table: Table, blocks: list[Block], hint: str | None) -> cells.Marks:
+    names = [name for x in blocks if x.kind == "number" for name in x.names]
+    texts = [name for name in names if table.column(name).type == "text"]
+    marks = cells.find_marks((x for name in texts for x in table.sample(name)), table.separator)
+    if isinstance(marks, str) and hint:
+        return cells.Marks(hint, True)
+    if isinstance(marks, str):
+        name = next(name for name in texts if marks in table.sample(name))
+        raise SeqrlError(
+            f"{table.name} has {marks!r} in column {name!r}, and no number shows whether that "
+            "mark is for decimals or for thousands. Give --decimal . or --decimal ,"
+        )
+    return marks
 
 
-def _select(table: Table, block: Block, spelling: tuple[str, bool]) -> list[str]:
-    columns = [table.column(name) for name in block.names]
-    if block.kind == "id" and len(columns) > 1:
-        parts = [f"nullif(trim({column.sql}::VARCHAR), '')" for column in columns]
-        return ["coalesce(" + " || chr(31) || ".join(parts) + ", '')"]
-    if block.coded:
-        return [f"coalesce({columns[0].sql}::VARCHAR, '')"]
-    sql_type = "FLOAT" if block.dtype is np.float32 else "DOUBLE"
+def _side_by_side(work: Callable[[Part], Any], parts: Iterable[Part]) -> Iterator[Any]:
+    """`map` on threads. Unlike an executor's own, it reads only a few parts ahead."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        waiting: deque[Future[Any]] = deque()
+        for part in parts:
+            waiting.append(pool.submit(work, part))
+            if len(waiting) > THREADS:
+                yield waiting.popleft().result()
+        yield from (x.result() for x in waiting)
+
+
+def _converted(
+    table: Table, blocks: list[Block], columns: list[Column], marks: cells.Marks, part: Part
+) -> tuple[int, np.ndarray, list[Any]]:
+    """The length of a part, its rows that are not blank, and their cells for each block."""
+    real = np.flatnonzero(~blank_rows(arrays := part()))
+    selected = iter(table.select(arrays, columns))
+    if len(real) < len(arrays[0]):
+        selected = (x.take(cells.to_arrow(real)) for x in selected)
+    own = ((block, [next(selected) for _ in block.names]) for block in blocks if len(real))
+    return len(arrays[0]), real, [_convert(block, x, marks) for block, x in own]
+
+
+def _convert(block: Block, arrays: list[pa.Array], marks: cells.Marks) -> Any:
     if block.kind == "date":
-        cells = list(seconds_sql(columns))
-    elif block.kind == "flag":
-        cells = [flag_sql(column) for column in columns]
-    else:
-        cells = [number_sql(column, sql_type, *spelling) for column in columns]
-    return [f"coalesce({cell}, 'NaN'::{sql_type})" for cell in cells]
-
-
-def _store(block: Block, cells: list[Any], kept: Any, place: slice, table: Table) -> None:
-    values = block.values[place]
+        return _dates(arrays)
+    if block.kind == "remark":
+        number = np.isfinite(cells.to_numbers(arrays[0], np.float64, marks))
+        others = cells.to_arrow(np.flatnonzero(~number))
+        codes, (indices, texts) = np.full(len(number), -1), cells.to_codes(arrays[0].take(others))
+        codes[~number] = indices
+        return codes, [*texts, None]
     if block.coded:
-        encoded = cells[0].dictionary_encode()
-        indices, texts = np.from_dlpack(encoded.indices)[kept], encoded.dictionary.to_pylist()
-        codes = np.full(len(texts), np.nan)
-        for i in np.flatnonzero(np.bincount(indices)).tolist():
-            codes[i] = _code(block, texts[i], table)
-        values[:, 0] = codes[indices]
-    else:
-        values[:] = np.stack([np.from_dlpack(cell)[kept] for cell in cells]).T
-    if len(values) and not -LARGEST_VALUE < values.min() <= values.max() < LARGEST_VALUE:
+        return cells.to_codes(arrays[0] if len(arrays) == 1 else _joined(arrays, "\x1f"))
+    values = np.stack(
+        [
+            cells.to_flags(x) if block.kind == "flag" else cells.to_numbers(x, block.dtype, marks)
+            for x in arrays
+        ]
+    )
+    extremes = np.stack([values.min(1), values.max(1)])
+    gappy = ~(np.abs(extremes) < LARGEST_VALUE).all(0)  # NaN spreads to the extremes
+    if gappy.any():
         values[~(np.abs(values) < LARGEST_VALUE)] = np.nan
-        block.complete = False
+        extremes = np.stack([np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)])
+    return np.ascontiguousarray(values.T), extremes, gappy
 
 
-def _code(block: Block, text: str, table: Table) -> float:
-    if block.kind != "label":
+def _joined(arrays: list[pa.Array], separator: str) -> pa.Array:
+    texts = [pc.utf8_trim_whitespace(x.cast(pa.string())) for x in arrays]
+    return reduce(lambda x, y: pc.binary_join_element_wise(x, y, separator), texts)
+
+
+def _dates(arrays: list[pa.Array]) -> Any:
+    """Text that is still to be read, or [n, 2] as the block holds it."""
+    if len(arrays) > 1:  # a spreadsheet gives a date the time of midnight
+        day = pc.replace_substring_regex(arrays[0].cast(pa.string()), r"[ T]00:00(:00[.0]*)?$", "")
+        return _joined([day, arrays[1]], " ")
+    if cells.is_text((dates := arrays[0]).type):
+        return _joined(arrays, "")
+    dates = dates.cast(pa.timestamp("s")) if pa.types.is_date(dates.type) else dates
+    seconds = cells.to_numpy(dates.cast(pa.int64())) / TICKS[dates.type.unit]
+    return np.column_stack([seconds, np.full(len(dates), getattr(dates.type, "tz", "") is None)])
+
+
+def _store(block: Block, result: Any, place: slice, table: Table) -> None:
+    if isinstance(result, pa.Array):
+        block.texts.append((place, result))
+    elif block.kind == "date":
+        block.values[place] = result
+    elif block.coded:
+        codes = np.array([_code(block, text, table) for text in result[1]], float)
+        block.values[place, 0] = codes[result[0]]
+        block.gappy |= np.isnan(codes).any()
+    else:
+        block.values[place], (low, high), gappy = result
+        block.extremes = np.stack(
+            [np.fmin(block.extremes[0], low), np.fmax(block.extremes[1], high)]
+        )
+        block.gappy |= gappy
+
+
+def _code(block: Block, text: str | None, table: Table) -> float:
+    if text is not None and block.kind != "label":
         text = text.strip()
         # Only delimited text has no other way to say that a value is missing.
-        if not text or (table.separator and text.lower() in NO_VALUE):
-            return np.nan
-    if block.kind == "words" and looks_numeric(text):
+        text = None if not text or (table.separator and text.lower() in cells.NO_VALUE) else text
+    if text is None:
+        return np.nan
+    if block.kind == "words" and cells.looks_numeric(text):
         raise NumberAmongWords(block.names[0])
     if block.kind != "id" and len(block.codes) >= MAX_CATEGORIES and text not in block.codes:
         raise SeqrlError(
@@ -189,20 +282,3 @@ def _code(block: Block, text: str, table: Table) -> float:
             "many for categories. Leave it out, or turn it into numbers."
         )
     return block.codes.setdefault(text, len(block.codes))
-
-
-def _lists(table: Table, blocks: list[Block]) -> list[tuple[str, int, str]]:
-    columns = [table.column(name) for block in blocks for name in block.names]
-    return list(dict.fromkeys((*pair, x.parent) for x in columns for pair in x.lists))
-
-
-def _ragged(table: Table, blocks: list[Block], row: int) -> SeqrlError:
-    lists = _lists(table, blocks)
-    lengths = table.query(", ".join(f"len({x[0]})" for x in lists), f"LIMIT 1 OFFSET {row}")[0]
-    found, (_, length, name) = next(
-        (n, x) for n, x in zip(lengths, lists, strict=True) if n not in (None, x[1])
-    )
-    return SeqrlError(
-        f"{table.locate(row)}: the list in column {name!r} has {found} values, but the first has "
-        f"{length}. Give every row the same number."
-    )

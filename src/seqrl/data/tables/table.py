@@ -1,65 +1,64 @@
-"""One file or data frame, as named columns of single values that a query can select."""
+"""One file, sheet or data frame, as named columns of single values."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqrl.data.naming import key_of, listed
-from seqrl.data.tables.sql import literal, refusing_damage
+from seqrl.data.tables.cells import PRINTED, is_list, is_text, printed_to_lists, to_arrow, to_numpy
 from seqrl.errors import SeqrlError
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 SAMPLE_ROWS = 500
 MAX_COLUMNS = 10_000
+PART_CELLS = 2**18
+
+Part = Callable[[], Sequence[pa.Array]]  # reads some rows, and may do so on another thread
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     name: str
-    sql: str
-    type: Literal["text", "number", "boolean", "time", "duration", "other"]
     parent: str
     """The list or struct that it is part of, else its own name."""
-    lists: tuple[tuple[str, int], ...] = ()
-    """The SQL of each list around it, and the length that this list must have."""
+    place: tuple[int, int] = (0, 0)
+    """Which of the file's columns that is, and which of its elements."""
+    type: Literal["text", "boolean", "time", "number"] = "text"
+
+
+class Finding(Exception):
+    """Something in the cells that the caller must act on."""
+
+
+class UnevenList(Finding):
+    """Its arguments are the row within a part, and what is wrong there."""
 
 
 @dataclass
 class Table:
-    connection: "DuckDBPyConnection"
     name: str
-    source: str
-    """What follows FROM. Its columns are called c0, c1, ..."""
-    header: Sequence[tuple[str, Any]]
-    """Each column's name and DuckDB type."""
+    header: Sequence[str]
+    parts: Callable[[], Iterator[Part]]
     most_rows: int
     place: Callable[[int], str]
     """Where a person finds the row with this index."""
     separator: str | None = None
+    units: Sequence[str] = ()
     metadata: bytes | None = None
-    """What `write_parquet` stored."""
+    """What `write_table` stored."""
+    _lengths: dict[str, int] = field(default_factory=dict)
 
-    def query(self, selected: str, rest: str = "") -> list[Any]:
-        with refusing_damage(self.name):
-            sql = f"SELECT {selected} FROM {self.source} {rest}"
-            return self.connection.execute(sql).fetchall()
+    @classmethod
+    def of(cls, name: str, content: pa.Table, place: Callable[[int], str]) -> Self:
+        batches = content.combine_chunks().to_batches(part_rows(content.num_columns))
+        return cls(name, content.column_names, lambda: map(part_of, batches), len(content), place)
 
     def locate(self, row: int) -> str:
         return f"{self.name}, {self.place(row)}"
-
-    def cell(self, column: Column, row: int) -> str:
-        return self.query(f"{column.sql}::VARCHAR", f"LIMIT 1 OFFSET {row}")[0][0] or ""
-
-    def sample(self, column: Column) -> list[str]:
-        """The first values of a column, as text."""
-        if column.sql not in self._head:
-            first = self.query(f"{column.sql}::VARCHAR", f"LIMIT {SAMPLE_ROWS}")
-            self._head[column.sql] = [cell.strip() for (cell,) in first if cell]
-        return self._head[column.sql]
 
     def column(self, name: str) -> Column:
         found = self._by_key.get(key_of(name), [])
@@ -74,36 +73,59 @@ class Table:
             )
         return found[0]
 
+    def unit(self, name: str) -> str:
+        return "".join(self.units[self.column(name).place[0] :][:1]).strip(" []()")
+
+    def has(self, name: str) -> bool:
+        return key_of(name) in self._by_key
+
+    def select(self, arrays: Sequence[pa.Array], columns: Sequence[Column]) -> list[pa.Array]:
+        """The cells of `columns`, from the file's own `arrays`."""
+        spread = {i: [*self._elements(i, arrays[i])] for i in {x.place[0] for x in columns}}
+        return [spread[i][j][1] for _, _, (i, j), _ in columns]
+
+    def cell(self, name: str, row: int) -> str:
+        for part in self.parts():
+            if row < len((arrays := part())[0]):
+                (cells,) = self.select([x[row : row + 1] for x in arrays], [self.column(name)])
+                return "".join(_texts(cells))
+            row -= len(arrays[0])
+        return ""
+
+    def sample(self, name: str, rows: int = SAMPLE_ROWS) -> list[str]:
+        """The first values of a column, as text. Empty cells are left out."""
+        i, j = self.column(name).place
+        return _texts(self._head_elements[i][j][1][:rows])
+
+    @cached_property
+    def head(self) -> list[pa.Array]:
+        """The first rows that are not blank."""
+        with refusing_damage(self.name):
+            for part in self.parts():
+                if not (blank := blank_rows(arrays := part())).all():
+                    kept = to_arrow(np.flatnonzero(~blank)[:SAMPLE_ROWS])
+                    return [x.take(kept) for x in map(_plain, arrays)]
+        return [pa.nulls(0, pa.string())] * len(self.header)
+
     @cached_property
     def columns(self) -> list[Column]:
         """Lists and structs are spread out, as `name_0` and `name.field`."""
-        self._check_width(len(self.header))
-        columns: list[Column] = []
-        for i, (name, kind) in enumerate(self.header):
-            name, sql = name.strip() or f"column {i + 1}", f"c{i}"
-            if any(re.fullmatch(r"\[[-+\d\s.,eE]+\]", x) for x in self._head.get(sql, [])[:3]):
-                sql, kind = f"TRY_CAST({sql} AS VARCHAR[])", self.connection.list_type(kind)
-            for column in self._spread(name, sql, kind, name, ()):
-                columns.append(column)
-                self._check_width(len(columns))
-        return columns
-
-    @property
-    def filler(self) -> str:
-        """SQL for whether a row is no data: blank, or the header again."""
-        cells = [f"c{i}" for i in range(len(self.header))]
-        blank = f"coalesce({', '.join(f'{cell}::VARCHAR' for cell in cells)}) IS NULL"
-        if self.separator is None:
-            return blank
-        names = [f"c{i} = {literal(name)}" for i, (name, _) in enumerate(self.header) if name]
-        return f"{blank} OR coalesce({' AND '.join(names[:4])}, false)"
+        return [
+            Column(name, self._name(i), (i, j), _type_of(cells.type))
+            for i, elements in enumerate(self._head_elements)
+            for j, (name, cells) in enumerate(elements)
+        ]
 
     @cached_property
-    def _head(self) -> dict[str, list[str]]:
-        cells = [f"c{i}" for i, (_, kind) in enumerate(self.header) if kind.id == "varchar"]
-        rest = f"WHERE NOT ({self.filler}) LIMIT {SAMPLE_ROWS}"
-        rows = self.query(", ".join(cells), rest) if cells else []
-        return {sql: [x[i].strip() for x in rows if x[i]] for i, sql in enumerate(cells)}
+    def _head_elements(self) -> list[list[tuple[str, pa.Array]]]:
+        check_width(self.name, len(self.header))
+        columns, width = [], 0
+        for i, cells in enumerate(self.head):
+            columns.append(list[tuple[str, pa.Array]]())
+            for element in self._elements(i, cells, strict=False):
+                columns[-1].append(element)
+                check_width(self.name, width := width + 1)
+        return columns
 
     @cached_property
     def _by_key(self) -> dict[str, list[Column]]:
@@ -112,41 +134,101 @@ class Table:
             found.setdefault(key_of(column.name), []).append(column)
         return found
 
-    def _spread(
-        self, name: str, sql: str, kind: Any, parent: str, lists: tuple[tuple[str, int], ...]
-    ) -> Iterator[Column]:
-        if kind.id == "struct":
-            for field, child in kind.children:
-                part = f"struct_extract({sql}, {literal(field)})"
-                yield from self._spread(f"{name}.{field.strip()}", part, child, parent, lists)
-        elif kind.id in ("list", "array"):
-            first = self.query(f"len({sql})", f"WHERE len({sql}) > 0 LIMIT 1")
-            length = first[0][0] if first else 0
-            if not 0 < length <= MAX_COLUMNS:
-                yield Column(name, sql, "other", parent)
-                return
-            lists, child = (*lists, (sql, length)), kind.children[0][1]
-            for i in range(length):
-                yield from self._spread(f"{name}_{i}", f"{sql}[{i + 1}]", child, parent, lists)
+    @cached_property
+    def _printed(self) -> set[int]:
+        firsts = ((i, _texts(x[:3])) for i, x in enumerate(self.head) if is_text(x.type))
+        return {i for i, cells in firsts if any(map(PRINTED.match, cells))}
+
+    def _name(self, index: int) -> str:
+        return self.header[index].strip() or f"column {index + 1}"
+
+    def _elements(
+        self, index: int, cells: pa.Array, strict: bool = True
+    ) -> Iterator[tuple[str, pa.Array]]:
+        cells = printed_to_lists(_plain(cells)) if index in self._printed else cells
+        return self._spread(self._name(index), cells, strict)
+
+    def _spread(self, name: str, cells: pa.Array, strict: bool) -> Iterator[tuple[str, pa.Array]]:
+        cells = _plain(cells)
+        if pa.types.is_struct(cells.type):
+            for child, values in zip(cells.type, cells.flatten(), strict=True):
+                yield from self._spread(f"{name}.{child.name.strip()}", values, strict)
+        elif is_list(cells.type) and 0 < (length := self._length(name, cells)) <= MAX_COLUMNS:
+            lengths = to_numpy(cells.value_lengths(), length)
+            if (uneven := lengths != length).any():
+                found = f"has {lengths[uneven.argmax()]} values, but the first has {length}"
+                if strict:
+                    raise UnevenList(int(uneven.argmax()), f"the list in column {name!r} {found}")
+                cells = cells[: uneven.argmax()]
+            for i, index in enumerate(to_arrow(np.arange(length))):
+                yield from self._spread(f"{name}_{i}", pc.list_element(cells, index), strict)
         else:
-            yield Column(name, sql, _type_of(kind.id), parent, lists)
+            yield name, cells
 
-    def _check_width(self, width: int) -> None:
-        if width > MAX_COLUMNS:
-            raise SeqrlError(
-                f"{self.name} has more than {MAX_COLUMNS:,} columns, counting the elements of "
-                "lists. Leave some out, or pass arrays to Dataset.from_arrays."
-            )
+    def _length(self, name: str, lists: pa.Array) -> int:
+        if name not in self._lengths:
+            self._lengths[name] = next(filter(None, lists.value_lengths().to_pylist()), 0)
+        return self._lengths[name]
 
 
-def _type_of(duckdb_type: str) -> Any:
-    for kind, pattern in (
-        ("text", "varchar|enum|uuid|time(_ns)?$"),
-        ("boolean", "boolean"),
-        ("time", "timestamp|date"),
-        ("duration", "interval"),
-        ("number", ".*int|float|double|decimal"),
-    ):
-        if re.match(pattern, duckdb_type):
-            return kind
-    return "other"
+def part_rows(width: int) -> int:
+    return max(2048, PART_CELLS // max(1, width))
+
+
+def part_of(batch: pa.RecordBatch) -> Part:
+    return lambda: batch.columns
+
+
+def blank_rows(arrays: Sequence[pa.Array]) -> np.ndarray:
+    blank = np.ones(len(arrays[0]), bool)
+    for cells in arrays:
+        empty = to_numpy(cells.is_null(nan_is_null=True))
+        if is_text(cells.type):
+            empty = empty | to_numpy(pc.ascii_is_space(cells))
+        if not (blank := blank & empty).any():
+            break
+    return blank
+
+
+def check_width(name: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise SeqrlError(
+            f"{name} has more than {MAX_COLUMNS:,} columns, counting the elements of lists. Leave "
+            "some out, or pass arrays to Dataset.from_arrays."
+        )
+
+
+@contextmanager
+def refusing_damage(name: str) -> Iterator[None]:
+    """Parsers and decompressors meet damage with errors of every type."""
+    try:
+        yield
+    except (SeqrlError, MemoryError, PermissionError, Finding):
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:300].rstrip(". ")
+        remedy = "It is damaged or cut short: copy or export it again."
+        if isinstance(error, NotImplementedError):
+            remedy = "Convert that column to numbers or text, or drop it."
+        raise SeqrlError(f"{name} cannot be read: {cause}. {remedy}") from None
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if isinstance(cells, pa.ExtensionArray):
+        return cells.storage
+    wordy = pa.types.is_string_view(cells.type) or pa.types.is_time(cells.type)
+    return cells.cast(pa.string()) if wordy else cells
+
+
+def _texts(cells: pa.Array) -> list[str]:
+    if not (is_text(cells.type) or pa.types.is_primitive(cells.type)):
+        return [str(x)[:80] for x in cells.to_pylist() if x is not None]
+    return [x for x in pc.utf8_trim_whitespace(cells.cast(pa.string())).to_pylist() if x]
+
+
+def _type_of(kind: pa.DataType) -> Literal["text", "boolean", "time", "number"]:
+    if is_text(kind) or pa.types.is_boolean(kind):
+        return "text" if is_text(kind) else "boolean"
+    return "time" if pa.types.is_temporal(kind) else "number"

@@ -1,17 +1,18 @@
-"""A dataset as one Parquet file: plain columns for any tool, and metadata to restore it exactly."""
+"""A dataset as one table: plain columns for any tool and, in Parquet, metadata to restore it."""
 
 import json
-import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow
+import pyarrow.compute
 
 from seqrl.data.chunking import CHUNK_VALUES
 from seqrl.data.dataset import Dataset
 from seqrl.data.naming import key_of
+from seqrl.data.reading import Reading
 from seqrl.data.spaces import Leaf, Space
 from seqrl.data.storage import FORMAT_VERSION, allocate
 from seqrl.data.tables.options import TableOptions
@@ -19,11 +20,11 @@ from seqrl.data.tables.scan import Block, Rows, scan
 from seqrl.data.tables.sources import METADATA_KEY
 from seqrl.data.tables.table import MAX_COLUMNS, Table
 from seqrl.errors import SeqrlError, newer_format
-from seqrl.files import PARTIAL
 from seqrl.records import Record
 
 MARKS = ("episode", "step", "terminated", "truncated", "reward")
 FINAL = "final_"
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
 class Schema(Record):
@@ -37,10 +38,11 @@ class Schema(Record):
     horizon: int | None
     env_id: str | None
     d4rl_rewards: bool
+    reading: Reading = Reading()
 
     @classmethod
     def shared_by(cls, tables: Sequence[Table]) -> Self | None:
-        """The schema of files that `write_parquet` wrote alike, if they still have its columns."""
+        """The schema of files that `write_table` wrote alike, if they still have its columns."""
         stored = {table.metadata for table in tables}
         if len(stored) > 1 or (metadata := stored.pop()) is None:
             return None
@@ -52,11 +54,11 @@ class Schema(Record):
         if schema is None:
             raise newer_format(tables[0].name, found, FORMAT_VERSION)
         names = {name for names in schema.columns.values() for name in names}
-        return schema if all(names == {x for x, _ in table.header} for table in tables) else None
+        return schema if all(names == set(table.header) for table in tables) else None
 
     @property
     def facts(self) -> dict[str, Any]:
-        return {"horizon": self.horizon, "env_id": self.env_id, "d4rl_rewards": self.d4rl_rewards}
+        return {x: getattr(self, x) for x in ("horizon", "env_id", "d4rl_rewards", "reading")}
 
     def defaults_for(self, options: TableOptions) -> TableOptions:
         """`options`, with what they leave open taken from the schema."""
@@ -72,28 +74,48 @@ class Schema(Record):
                 categorical += [name for name, count in counts if count]
         defaults["categorical_columns"] = categorical
         defaults["action_type"] = None if all(self.action_space.categories) else "continuous"
+        defaults["sentinels"] = ()
         unset = {name: x for name, x in defaults.items() if getattr(options, name) is None}
         return options.replace(**unset, continuing=options.continuing or self.continuing)
 
 
-def write_parquet(data: Dataset, path: str | os.PathLike[str]) -> None:
-    """Write one row a step. The file appears only once it is complete."""
-    import pyarrow
-    import pyarrow.parquet
+def write_table(data: Dataset, path: Path) -> None:
+    """Write one row a step, as Parquet or as delimited text."""
+    from pyarrow.csv import CSVWriter, WriteOptions
+    from pyarrow.parquet import ParquetWriter
 
-    schema, path = _schema_of(data), Path(path)
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
-    rows = max(1024, 4 * CHUNK_VALUES // sum(map(len, schema.columns.values())))
+    schema = _schema_of(data)
     layout = pyarrow.table(_cells(data, schema, 0, 1)).schema
-    layout = layout.with_metadata({METADATA_KEY: schema.model_dump_json()})
-    try:
-        with partial.open("wb") as file, pyarrow.parquet.ParquetWriter(file, layout) as writer:
+    with path.open("wb") as file:
+        if path.suffix.lower() in SEPARATORS:
+            _check_inert(
+                [
+                    *layout.names,
+                    *(
+                        x
+                        for y in (data.observation_space, data.action_space)
+                        for z in y.leaves
+                        for x in z.labels
+                    ),
+                ]
+            )
+            writer = CSVWriter(
+                file, layout, write_options=WriteOptions(delimiter=SEPARATORS[path.suffix.lower()])
+            )
+        else:
+            layout = layout.with_metadata({METADATA_KEY: schema.model_dump_json()})
+            writer = ParquetWriter(file, layout)
+        with writer:
+            rows = max(1024, 4 * CHUNK_VALUES // len(layout))
             for first in range(0, data.steps, rows):
                 cells = _cells(data, schema, first, min(first + rows, data.steps))
                 writer.write_table(pyarrow.table(cells, layout))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+
+
+def _check_inert(texts: list[Any]) -> None:
+    for text in texts:
+        if isinstance(text, str) and text.lstrip().startswith(("=", "+", "-", "@")):
+            raise SeqrlError(f"A spreadsheet would take {text!r:.80} for a formula. Write Parquet.")
 
 
 def read_written(tables: Sequence[Table], schema: Schema, options: TableOptions) -> Dataset | None:
@@ -106,27 +128,25 @@ def read_written(tables: Sequence[Table], schema: Schema, options: TableOptions)
     rewards = rewards if schema.reward_dtype else []
     observations = _blocks(schema.observation_space, names["observation"])
     actions = _blocks(schema.action_space, names["action"])
-    rows = scan(tables, [marks, *rewards, *observations, *actions], ".")
+    chances = [Block(x, "number", np.float64) for x in [names.get("probability")] if x]
+    rows = scan(tables, [marks, *rewards, *chances, *observations, *actions], ".")
     _, steps, terminated, truncated = marks.values.T
     last = terminated + truncated > 0
     expected = np.append(0, np.where(last, 0, steps + 1))
-    if not all(x.complete for x in rows.blocks) or (np.append(steps, 0) != expected).any():
+    if any(x.gappy.any() for x in rows.blocks) or (np.append(steps, 0) != expected).any():
         return None
     if (np.diff(marks.values[:, 0]) != 0)[~last[:-1]].any():
         return None
     finals = None
     if names["final"]:
-        ending = " OR ".join(tables[0].column(names[mark][0]).sql for mark in MARKS[2:4])
-        ends = [
-            replace(x, source=f"(FROM {x.source} WHERE {ending})", most_rows=int(last.sum()))
-            for x in tables
-        ]
+        ends = [_last_rows(x, [names[mark][0] for mark in MARKS[2:4]]) for x in tables]
         blocks = _blocks(schema.observation_space, names["final"])
         finals = _tree(scan(ends, blocks, "."), blocks, schema.observation_space)
     return Dataset.from_arrays(
         observations=_tree(rows, observations, schema.observation_space),
         actions=_tree(rows, actions, schema.action_space),
         rewards=rewards[0].values.astype(schema.reward_dtype, copy=False) if rewards else None,
+        probabilities=chances[0].values if chances else None,
         terminations=terminated,
         truncations=truncated,
         final_observations=finals,
@@ -137,12 +157,19 @@ def read_written(tables: Sequence[Table], schema: Schema, options: TableOptions)
     ).replace(**schema.facts)
 
 
+def _last_rows(table: Table, flags: list[str]) -> Table:
+    batches = (pyarrow.record_batch(part(), list(table.header)) for part in table.parts())
+    ends = [x.filter(pyarrow.compute.or_(*x.select(flags).columns)) for x in batches]
+    return Table.of(table.name, pyarrow.Table.from_batches(ends), table.place)
+
+
 def _schema_of(data: Dataset) -> Schema:
     observed = data.observation_space.names("observation")
     wanted = {
         "observation": observed,
         "action": data.action_space.names("action"),
         **{mark: [] if mark == "reward" and data.rewards is None else [mark] for mark in MARKS},
+        "probability": [] if data.probabilities is None else ["action_prob"],
         "final": [] if data.final_observations is None else [FINAL + name for name in observed],
     }
     for what, present in (
@@ -168,12 +195,11 @@ def _schema_of(data: Dataset) -> Schema:
         horizon=data.horizon,
         env_id=data.env_id,
         d4rl_rewards=data.d4rl_rewards,
+        reading=data.reading,
     )
 
 
 def _cells(data: Dataset, schema: Schema, first: int, stop: int) -> dict[str, Any]:
-    import pyarrow
-
     rows = np.arange(first, stop)
     episodes = data.episodes_of(rows)
     last, terminated = rows + 1 == data.ends[episodes], data.terminated[episodes]
@@ -184,6 +210,7 @@ def _cells(data: Dataset, schema: Schema, first: int, stop: int) -> dict[str, An
         "observation": _flat(observed, [x[first:stop] for x in data.observation_arrays]),
         "action": _flat(acted, [x[first:stop] for x in data.action_arrays]),
         "reward": [] if data.rewards is None else [_storable(data.rewards[first:stop])],
+        "probability": [] if data.probabilities is None else [data.probabilities[first:stop]],
         "terminated": [last & terminated],
         "truncated": [last & ~terminated],
     }

@@ -1,0 +1,114 @@
+"""Tables with an episode on each line, whose cells are lists with an item for each step."""
+
+import base64
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqrl.data import fields
+from seqrl.data.tables.cells import is_list, is_text, to_numpy
+from seqrl.data.tables.options import TableOptions
+from seqrl.data.tables.table import Table, refusing_damage
+from seqrl.errors import SeqrlError
+
+PACKED = "BCJNG"  # how LZ4's signature starts in base64
+ID = "episode"
+
+
+def by_step(table: Table, options: TableOptions) -> Table:
+    """The table with a row for each step, which it may have already."""
+    head = _unnested(dict(zip(table.header, table.head, strict=True)))
+    if (pace := _pace(head, options)) is None:
+        return table
+    with refusing_damage(table.name):
+        parts = zip(*(part() for part in table.parts()), strict=True)
+        columns = _unnested(dict(zip(table.header, map(pa.concat_arrays, parts), strict=True)))
+        columns = {name: _unpacked(x) for name, x in columns.items()}
+    lengths = {x: to_numpy(y.value_lengths(), 0) for x, y in columns.items() if is_list(y.type)}
+    stepwise = {x: y for x, y in lengths.items() if np.isin(y - lengths[pace], (0, 1)).all()}
+    for name in filter(None, (fields.name_of(x, lengths) for x in ("observations", "actions"))):
+        if name not in stepwise:
+            line = int(np.isin(lengths[name] - lengths[pace], (0, 1)).argmin())
+            raise SeqrlError(
+                f"{table.locate(line)}: {name} has {lengths[name][line]} items, but {pace} has "
+                f"{lengths[pace][line]}. Give each list one item a step."
+            )
+    counts = np.max([*stepwise.values()], axis=0)  # a final observation gets a row of its own
+    lines = np.repeat(np.arange(len(counts)), counts)
+    steps = np.arange(len(lines)) - (np.cumsum(counts) - counts)[lines]
+    flags, rows = fields.flags_among(columns), {}
+    for name, cells in columns.items():
+        if name in stepwise:
+            index = (np.cumsum(lengths[name]) - lengths[name])[lines] + steps
+            rows[name] = cells.flatten().take(pa.array(index, mask=steps >= lengths[name][lines]))
+        elif name in flags:
+            rows[name] = pc.if_else(
+                steps == counts[lines] - 1, cells.cast(pa.string()).take(lines), "0"
+            )
+        elif not any(word in fields.plain(name) for word in ("time", "date", "step")):
+            rows[name] = cells.take(lines)
+    if not options.episode_column and not fields.name_of("ids", rows):
+        rows[ID] = pa.array(lines)
+    found = Table.of(
+        table.name, pa.table(rows), lambda x: f"{table.place(lines[x])}, step {steps[x]}"
+    )
+    return replace(found, metadata=None)
+
+
+def _unnested(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """RLDS keeps a list of records under `steps`. Each of their fields becomes a list."""
+    found = {}
+    for name, cells in columns.items():
+        if is_list(cells.type) and pa.types.is_struct(cells.type.value_type):
+            keys = [x.name for x in cells.type.value_type]
+            if fields.name_of("actions", keys):
+                offsets = np.append(0, to_numpy(cells.value_lengths(), 0).cumsum())
+                for key, values in zip(keys, cells.flatten().flatten(), strict=True):
+                    found[key] = pa.LargeListArray.from_arrays(offsets, values)
+                continue
+        if (
+            pa.types.is_struct(cells.type)
+            and cells.type.num_fields
+            and all(is_list(x.type) for x in cells.type)
+        ):
+            found |= {
+                f"{name}.{x.name}": y for x, y in zip(cells.type, cells.flatten(), strict=True)
+            }
+        else:
+            found.setdefault(name, cells)
+    return found
+
+
+def _pace(head: dict[str, pa.Array], options: TableOptions) -> str | None:
+    """The column that shows how many steps each line has, if lines are episodes."""
+    lists = {name: x for name, x in head.items() if is_list(x.type)}
+    given = (options.reward_column, options.cost_column, options.terminated_column)
+    scalars = [fields.name_of("rewards", lists), *given, *fields.flags_among(lists, loosely=False)]
+    actions = (
+        options.action_columns
+        if options.action_columns in lists
+        else fields.name_of("actions", lists)
+    )
+    counter = fields.name_of("counters", head.keys() - lists.keys())
+    for name in (x for x in (*scalars, actions) if isinstance(x, str) and x in lists):
+        sizes = set(lists[name].value_lengths().drop_null().to_pylist())
+        if name == actions:  # a vector for each step is a list too
+            lone = fields.name_of("rewards", head) or fields.flags_among(head) or counter
+            if not lone and (len(sizes) > 1 or is_list(lists[name].type.value_type)):
+                return name
+        # With a step on each line, equal lists are those of several agents.
+        elif max(sizes, default=0) > 1 and not (counter and len(sizes) == 1):
+            return name
+    return None
+
+
+def _unpacked(cells: pa.Array) -> pa.Array:
+    """RLlib stores observations as compressed pickles, of which no code is run."""
+    if not (is_text(cells.type) and (cells[0].as_py() or "").startswith(PACKED)):
+        return cells
+    from seqrl.data.formats.unpickling import unpickled
+
+    streams = (pa.input_stream(pa.py_buffer(base64.b64decode(x)), "lz4") for x in cells.to_pylist())
+    return pa.array([unpickled(x.read(2**28)).tolist() for x in streams])

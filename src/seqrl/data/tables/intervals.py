@@ -1,0 +1,32 @@
+"""The intervals between rows."""
+
+import numpy as np
+
+GAP = 1.5  # in usual intervals: halfway between jitter and a lost row
+SAMPLE = 200_000
+
+
+def intervals_of(times: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Enough of those within episodes to tell what is usual."""
+    rows = np.arange(len(times) - 1)
+    if len(rows) > SAMPLE:
+        rows = np.random.default_rng(0).integers(len(rows), size=SAMPLE)
+    rows = rows[~last[rows]]
+    return times[rows + 1] - times[rows]
+
+
+def usual_interval(times: np.ndarray, last: np.ndarray) -> float:
+    intervals = intervals_of(times, last)
+    return float(np.quantile(intervals, 0.5, method="lower")) if len(intervals) else 0.0
+
+
+def regular_interval(times: np.ndarray, last: np.ndarray) -> float | None:
+    """The usual interval, if three quarters of all are near it."""
+    intervals, usual = intervals_of(times, last), usual_interval(times, last)
+    near = (intervals < GAP * usual) & (GAP * intervals > usual)
+    return usual if len(near) and near.mean() >= 0.75 else None
+
+
+def last_of(groups: np.ndarray) -> np.ndarray:
+    """[N] The rows after which the group changes."""
+    return np.append(groups[1:] != groups[:-1], True)

@@ -1,0 +1,113 @@
+"""Rows of several machines or sites in one table, which must not become one stream."""
+
+import re
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from seqrl.data import fields
+from seqrl.data.naming import listed
+from seqrl.data.tables.scan import Block, Rows
+from seqrl.data.tables.table import Table
+from seqrl.errors import SeqrlError
+
+MACHINES = (
+    "machine|site|device|asset|plant|building|equipment|turbine|inverter|thermostat|patient|"
+    "subject|vehicle|robot|store|house|home|env|agent|worker|logger|serial"
+)
+# By themselves, these are as often a state or a reading.
+PLACES = "unit|line|station|zone|room|location|reactor|tank|pump|boiler|furnace|well|meter|sensor"
+NUMBER = "_?(ids?|no|nr|num|number|name|key|index|idx|code)"
+SURELY = re.compile(rf"({MACHINES})({NUMBER})?|({PLACES}){NUMBER}")
+PERHAPS = re.compile(rf"{PLACES}|(.*_)?id|source(_key)?")
+CALENDAR = re.compile(
+    r"(.*_)?(week)?(day|hour|hr|minute|min|second|sec|week|month|shift|period|slot|dow)s?(_.*)?"
+)
+MOST_CANDIDATES, COMPARED = 8, 20_000
+
+
+def stream_columns(table: Table, names: Sequence[str], observed: Collection[str]) -> list[str]:
+    """Those that may name a machine: by their own name, or since they take turns."""
+    named, unnamed = [], []
+    for name in names:
+        key = fields.plain(name)
+        known = SURELY.fullmatch(key) or PERHAPS.fullmatch(key)
+        if not known and (name in observed or CALENDAR.fullmatch(key)):
+            continue
+        cells = table.sample(name)
+        if any(
+            re.fullmatch(r"(?i)[-+]?\d*[.,]\d*[1-9].*|on|off|true|false", x) for x in cells[:20]
+        ):
+            continue
+        changes = sum(x != y for x, y in pairwise(cells))
+        if known:
+            named.append(name)
+        elif 2 * len(set(cells)) <= len(cells) and changes >= 0.7 * len(cells) > 0:
+            unnamed.append(name)
+    return [*named, *unnamed][:MOST_CANDIDATES]
+
+
+def split_streams(
+    rows: Rows,
+    candidates: Sequence[Block],
+    groups: np.ndarray,
+    times: np.ndarray | None,
+    observations: Sequence[Block],
+    has_episodes: bool,
+) -> tuple[np.ndarray, list[str]]:
+    """[N] `groups` split by each column that tells machines apart, and the names of those."""
+    observed, used = {name for block in observations for name in block.names}, list[str]()
+    for block in candidates:
+        (name,), finer = block.names, refined(groups, block)
+        count, key = int(finer.max()) + 1, fields.plain(name)
+        if count == len(np.unique(groups)) or 2 * count > len(groups):
+            continue
+        sure = SURELY.fullmatch(key) is not None
+        # Rows that share a time, and differ in this column, cannot be of one machine.
+        proved = (
+            times is not None and _repeats(finer, times) < _repeats(groups, times) - len(times) / 20
+        )
+        if (proved and (sure or PERHAPS.fullmatch(key))) or (sure and not has_episodes):
+            groups, used = finer, [*used, name]
+        elif proved or (
+            name not in observed and (sure or _take_turns(groups, finer, times, observations))
+        ):
+            raise SeqrlError(
+                f"The column {name!r} of {rows.tables[0].name} seems to tell several machines "
+                f"apart ({listed(list(block.codes), 5)}), whose rows must not be joined. If so, "
+                "add it to --episode-column. If not, name it in --ignore-columns."
+            )
+    return groups, used
+
+
+def refined(groups: np.ndarray, block: Block) -> np.ndarray:
+    """[N] A number for each pair of a group and a code, from 0."""
+    pairs = groups.astype(np.int64) * (len(block.codes) + 1) + block.ranks()
+    return np.unique(pairs, return_inverse=True)[1]
+
+
+def _repeats(groups: np.ndarray, times: np.ndarray) -> int:
+    order = np.lexsort((times, groups))
+    return int(((np.diff(times[order]) == 0) & (np.diff(groups[order]) == 0)).sum())
+
+
+def _take_turns(
+    groups: np.ndarray, finer: np.ndarray, times: np.ndarray | None, observations: Sequence[Block]
+) -> bool:
+    """Whether the column changes with most rows, and some reading is far smoother within it."""
+    order = np.lexsort([x[:COMPARED] for x in (times, groups) if x is not None])
+    if (np.diff(finer[order]) != 0).mean() < 0.7:
+        return False
+
+    def roughness(block: Block, order: np.ndarray, within: np.ndarray) -> np.ndarray:
+        steps = np.diff(block.values[order, :50], axis=0)[np.diff(within[order]) == 0]
+        return np.nan_to_num(np.abs(steps)).mean(0)
+
+    apart = order[np.argsort(finer[order], kind="stable")]
+    pairs = (
+        (roughness(x, apart, finer), roughness(x, order, groups))
+        for x in observations
+        if not x.coded
+    )
+    return any(((own > 0) & (3 * own < joint)).any() for own, joint in pairs)
