@@ -10,6 +10,7 @@ from seqrl.errors import SeqrlError
 SAMPLE_NUMBERS = 2**24  # in the rows that a scale or a regression is fitted on
 BATCH_NUMBERS = 2**26  # in the steps of one update
 BYTES_A_NUMBER = 8  # the least that an update holds: an input, and what is made of it
+MOST_TERMS = 1024  # in a regression, whose cost is cubic in them
 MOST_FEATURES = 100_000  # each takes a row of weights, and the optimiser's state for it
 BYTE_FEATURES = 64  # what the text encoder makes of each byte
 

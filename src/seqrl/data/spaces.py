@@ -90,6 +90,11 @@ class Leaf(Record):
         return self.kind != "box" and not self.is_media
 
     @property
+    def counted(self) -> bool:
+        """Whether it holds quantities that are whole numbers."""
+        return self.kind == "box" and not self.dtype.startswith("float")
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -203,12 +208,8 @@ class Space(Record):
 
     @property
     def counted(self) -> list[bool]:
-        """Which packed elements are counts: quantities that are whole numbers."""
-        return [
-            leaf.kind == "box" and not leaf.dtype.startswith("float")
-            for leaf in self.leaves
-            for _ in leaf.low
-        ]
+        """Which packed elements are counts."""
+        return [leaf.counted for leaf in self.leaves for _ in leaf.low]
 
     @cached_property
     def named(self) -> bool:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from seqrl.data.dataset import rows_of
 from seqrl.data.holdout import pieces
-from seqrl.data.sizes import thinned, within_a_sample
+from seqrl.data.sizes import MOST_TERMS, thinned, within_a_sample
 from seqrl.experiments.simulator import FOLDS, MEMBERS, Simulator
-from seqrl.nn.baseline import MOST_TERMS, unexplained
+from seqrl.nn.baseline import unexplained
 
 CHECKED_ROWS = 50_000
 HARMLESS = 0.1  # disagreement, in deviations of a step's change

@@ -4,11 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from seqrl.data.sizes import MOST_TERMS
+
 FEATURES = 128
 FOLDS = 5
 CONTROLLED = 0.05  # the share of an input's change that actions must explain
 SETTLING = 3  # steps for an action to show in the observations that it controls
-MOST_TERMS = 1024  # in a regression, whose cost is cubic in them
 PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
 
 
