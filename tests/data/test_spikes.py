@@ -27,10 +27,10 @@ def log(arrays, **fields):
 @pytest.mark.parametrize(
     ("rows", "values"),
     [
-        ([7], [6553.5]),
-        ([0, 151, 2999], [-3276.7, 412.9, 88_123.4]),
-        (range(620, 632), [6553.5]),
-        (range(5, STEPS, 130), [1e20]),
+        ([7], [6412.8]),
+        ([0, 151, 2999], [-3158.2, 412.9, 88_123.4]),
+        (range(620, 632), [6412.8]),
+        (range(5, STEPS, 130), [1.37e20]),
     ],
 )
 def test_a_spike_holds_the_last_sound_value_of_its_episode(rows, values):
@@ -57,7 +57,7 @@ def test_spikes_in_every_part_of_one_row_do_not_vouch_for_each_other():
 def test_a_spike_that_the_controller_answered_stands_out_but_sets_no_scale():
     arrays, rows = columns(), np.arange(11, STEPS, 301)
     usual = arrays["observations"][:, 0].copy()
-    arrays["observations"][rows, 0], arrays["actions"][rows] = 6553.5, 0
+    arrays["observations"][rows, 0], arrays["actions"][rows] = 6412.8, 0
     mended = without_spikes(log(arrays)).observations[:, 0]
     assert (mended[rows] > usual.max()).all() and mended.std() < 1.25 * usual.std()
 
@@ -108,7 +108,7 @@ def test_a_spike_among_boluses_goes_and_they_stay():
     doses = np.zeros((STEPS, 1))
     doses[::200, 0] = np.linspace(0.5, 9, 15)
     spiked = doses.copy()
-    spiked[77] = 3276.7
+    spiked[77] = 3158.2
     np.testing.assert_array_equal(
         without_spikes(log(columns() | {"actions": spiked})).actions, doses
     )
