@@ -159,3 +159,9 @@ def test_counts_stay_whole_and_within_their_rate_limit(tmp_path):
 def test_the_file_names_no_folder_of_this_machine(exported):
     for folder in (Path(seqrl.__file__).parent, Path(np.__file__).parents[1], exported.parent):
         assert str(folder).encode() not in exported.read_bytes()
+
+
+def test_a_faulty_state_reads_as_a_new_one(exported):
+    faulty = OnnxController(exported)
+    action, _ = faulty.act(OBSERVATIONS[0], **dict.fromkeys(faulty.about["state"], np.nan))
+    np.testing.assert_array_equal(action, OnnxController(exported).act(OBSERVATIONS[0])[0])

@@ -71,7 +71,7 @@ class Controller(nn.Module):
         if self.goals:
             inputs["goal"] = _recoded(inputs["goal"], self.goals, True)
 
-        remembered = {name: state[name] for name in state if name not in LIMITER_STATE}
+        remembered = {k: _finite(x, 0.0) for k, x in state.items() if k not in LIMITER_STATE}
         action, new = self.model.step(remembered, inputs)
         # Finite inputs can still overflow, and one such step must not stay in the state for good.
         action, new = _finite(action, previous), {k: _finite(x, 0.0) for k, x in new.items()}
