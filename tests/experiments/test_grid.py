@@ -228,3 +228,10 @@ def test_data_is_named_without_the_folders_above_it(tmp_path):
     (tmp_path / "client/site/a.csv").touch()
     sources = ["client/site/logs", "client/site/*.csv", "D4RL/door/human-v2"]
     assert list(Grid.of({"data": sources}, tmp_path).data) == ["logs", "site", sources[2]]
+
+
+def test_a_cell_does_not_write_over_its_log(finished, plan):
+    cell, folder = finished[0].cells[0].cell, finished[1] / finished[0].cells[0].cell.place
+    data = seqrl.load_dataset(plan.parent / "logs/pendulum.hdf5")
+    with pytest.raises(seqrl.SeqrlError, match="which this command reads"):
+        run_cell(cell, data.replace(paths=(folder / "metrics.jsonl",)), folder, "cpu", "")

@@ -12,15 +12,17 @@ from pydantic import AfterValidator, Field, model_validator
 from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError, missing_extra
-from seqrl.files import user_path
+from seqrl.experiments.history import RESULTS
+from seqrl.files import check_not_input, user_path
 from seqrl.methods.contract import Method
 from seqrl.policy.policy import Policy
+from seqrl.policy.storage import CONFIG, WEIGHTS
 from seqrl.records import Share
 from seqrl.training import processes
 from seqrl.training.budget import Budget
 from seqrl.training.checkpoint import load_checkpoint
 from seqrl.training.hardware import choose_device
-from seqrl.training.layout import CHECKPOINT
+from seqrl.training.layout import CHECKPOINT, METRICS, PLAN
 from seqrl.training.loop import Metrics, Trainer
 from seqrl.training.progress import progress_bar
 from seqrl.training.run import check_folder, open_run, tensorboard_log
@@ -53,6 +55,14 @@ class Job(Budget):
         if self.tensorboard and find_spec("tensorboard") is None:
             raise missing_extra("Logging to TensorBoard", "tensorboard")
         return self
+
+    def check_apart(self, inputs: Sequence[Path]) -> None:
+        """Refuse a run whose files would replace any of `inputs`, or join the files of a log."""
+        if (out := self.out) and out.exists():
+            # A run may lie below a log's folder, and must then be able to resume.
+            near = [x for x in inputs if x.is_file() or (x.exists() and x.samefile(out))]
+            for name in (CONFIG, WEIGHTS, PLAN, METRICS, CHECKPOINT, RESULTS):
+                check_not_input(out / name, near)
 
     @contextmanager
     def running(self, trainer: Trainer, method: Method, inputs: dict[str, Any]) -> Iterator[Report]:

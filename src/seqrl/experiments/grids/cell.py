@@ -36,6 +36,7 @@ def run_cell(cell: Cell, data: Dataset, folder: Path, device: str | None, comman
         progress=False,
         convert=False,
     )
+    job.check_apart(data.paths)
     method = method_loader(cell.method)()(**cell.settings)
     train = partial(learn, {cell.data: data}, method, [cell.env] if cell.env else [])
     try:

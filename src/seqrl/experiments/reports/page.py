@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.loading import as_dataset
+from seqrl.data.rereading import Log
+from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import EnvSource
 from seqrl.evaluation.scoring import evaluate
 from seqrl.evaluation.sweeping import sweep
@@ -32,7 +35,7 @@ def report(
     out: Folder,
     *,
     env: EnvSource | None = None,
-    data: Dataset | Folder | None = None,
+    data: Dataset | Folder | Log | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
     command: str = "seqrl.report(runs, out, env=env, data=data)",
@@ -44,21 +47,19 @@ def report(
             `sweep` found for each.
         out: The page.
         env: Also score and sweep each run here.
-        data: Also estimate each run's return from this log.
+        data: Also estimate each run's return from this log. A path is read as that run's own was.
         overwrite: Replace `out`.
         progress: Show progress on stderr. By default, only on a terminal.
         command: What the page is to name as the origin of those results.
     """
     given = [user_path(x) for x in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     subjects = subjects_in(given)
-    logs = {} if data is None else _logs(subjects, data)
-    inputs = [
-        *paths_of(*(x.whole for x in subjects), *logs.values()),
-        *(x / SUMMARY for x in given),
-    ]
+    log = None if data is None else Log.of(data)
+    inputs = [*paths_of(*(x.whole for x in subjects)), *(x / SUMMARY for x in given)]
+    inputs += _paths_of_log(log, subjects) if log else ()
     check_output_file(path := user_path(out), overwrite, inputs)
-    if env or logs:
-        _measure(subjects, env, logs, progress, command)
+    if env or log:
+        _measure(subjects, env, log, progress, command)
 
     found = contests(subjects)
     conclusion = verdict(subjects, found)
@@ -86,34 +87,27 @@ def report(
     return conclusion.headline
 
 
-def _logs(subjects: list[Subject], data: Dataset | Folder) -> dict[str, Dataset]:
-    """By run: `data`, read as that run's own table was. Runs that read alike share one dataset."""
-    read: dict[str, Dataset] = {}
-    logs: dict[str, Dataset] = {}
+def _paths_of_log(log: Log, subjects: list[Subject]) -> tuple[Path, ...]:
     for subject in subjects:
-        like = subject.task.reading
-        if (key := like.model_dump_json()) not in read:
-            read[key] = as_dataset(data, like=like)
-        logs.setdefault(subject.name, read[key])
-    return logs
+        with suppress(SeqrlError):  # it need fit only one task of a policy
+            return log.like(subject.task).paths
+    return log.like(subjects[0].task).paths
 
 
 def _measure(
     subjects: list[Subject],
     env: EnvSource | None,
-    logs: dict[str, Dataset],
+    log: Log | None,
     progress: bool | None,
     command: str,
 ) -> None:
     from seqrl.experiments.estimation import Estimator, estimate  # which imports torch
 
-    estimators = {id(x): Estimator(data=x, progress=progress) for x in logs.values()}
+    estimator = log and Estimator(data=log, progress=progress)
     for subject in {x.name: x for x in subjects}.values():
         say(f"Judging {subject.name}", progress)
         policy = subject.whole
-        results: dict[str, Any] = {}
-        if logs:
-            results["estimate"] = estimate(policy, estimators[id(logs[subject.name])])
+        results: dict[str, Any] = {"estimate": estimator and estimate(policy, estimator)}
         if env:
             results["eval"] = played = evaluate(policy, env)
             chosen = policy.for_task(played.task)
