@@ -112,7 +112,7 @@ def write_minari(path, storage="hdf5", observed=None, acted=None, infos=None, jp
     return path
 
 
-def write_lerobot(path, version=3, extra=None, without=()):
+def write_lerobot(path, version=3, extra=None, without=(), tasks=()):
     columns = {
         "observation.state": OBSERVATIONS,
         "action": ACTIONS,
@@ -125,7 +125,7 @@ def write_lerobot(path, version=3, extra=None, without=()):
     }
     columns = {name: x for name, x in columns.items() if name not in without}
     features = {name: {"dtype": x.dtype.name} for name, x in columns.items()}
-    features["observation.state"]["names"] = {"motors": ["shoulder", "elbow"]}
+    features.get("observation.state", {})["names"] = {"motors": ["shoulder", "elbow"]}
     features["observation.images.top"] = {"dtype": "video"}
     if version == 2:
         template = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
@@ -139,6 +139,12 @@ def write_lerobot(path, version=3, extra=None, without=()):
         table = pa.table({key: pa.array(list(x[rows])) for key, x in columns.items()})
         pq.write_table(table, path / name)
     (path / "meta").mkdir()
+    if tasks and version == 2:
+        lines = (json.dumps({"task_index": i, "task": x}) + "\n" for i, x in enumerate(tasks))
+        (path / "meta/tasks.jsonl").write_text("".join(lines))
+    elif tasks:
+        table = pa.table({"task_index": range(len(tasks)), "__index_level_0__": tasks})
+        pq.write_table(table, path / "meta/tasks.parquet")
     info = {"codebase_version": f"v{version}.0", "data_path": template, "total_episodes": 3}
     (path / "meta/info.json").write_text(json.dumps({**info, "features": features}))
     return path

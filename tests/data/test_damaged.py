@@ -158,7 +158,7 @@ def test_a_minari_dataset_that_lacks_an_episode_is_refused(tmp_path):
         ({"rewards": np.ones(3)}, "rewards has 3 rows in episode 2, which has 4 steps"),
         ({"rewards": np.float32([1, np.nan, 1, 1])}, "NaN at episode 2, step 1"),
         ({"observations": np.ones((4, 3))}, r"shape \(3,\) in episode 2"),
-        ({"observations": np.array(list("abcd"))}, "plain numbers"),
+        ({"observations": np.ones((4, 2), complex)}, "plain numbers"),
         ({"action_mask": np.ones((4, 2))}, "Only one of episode 2 and the first has legal_actions"),
     ],
 )
@@ -173,8 +173,8 @@ def test_a_bad_episode_is_named(changes, message, tmp_path):
     ("arrays", "message"),
     [
         (s.flat_without("actions"), "no actions: its keys are"),
-        (s.flat_without(timeouts=s.TIMEOUTS[1:]), "truncations has 8"),
-        (s.flat_without(terminals=s.ROWS), "terminations is 2.0 at row 2"),
+        (s.flat_without(timeouts=s.TIMEOUTS[1:]), "timeouts has shape (8,), and there are 9 steps"),
+        (s.flat_without(terminals=s.ROWS), "terminals is 2.0 at row 2"),
         (s.flat_without(observations=np.array([{}] * 9)), "plain numbers"),
     ],
 )

@@ -11,6 +11,7 @@ from format_samples import assert_same_tree
 
 from seqrl import SeqrlError, load_dataset
 from seqrl.data.formats import hdf5, npz
+from seqrl.data.text import as_strings
 
 
 def assert_sample(data, terminated=s.TERMINATED):
@@ -136,7 +137,8 @@ def test_stable_baselines_marks_first_rows(tmp_path):
     starts = np.isin(s.ROWS, [0, 3, 5])
     arrays = {"obs": s.OBSERVATIONS, "actions": s.ACTIONS, "episode_starts": starts}
     data = load_dataset(s.write_npz(tmp_path / "log", arrays | {"episode_returns": np.ones(3)}))
-    assert_sample(data, [False] * 3)
+    assert_sample(data, [True, True, False])
+    assert_sample(load_dataset(tmp_path / "log", short_episodes="truncated"), [False] * 3)
 
 
 def test_imitation_has_a_final_observation_and_infos_that_are_never_unpickled(tmp_path):
@@ -215,4 +217,89 @@ def test_lerobot_with_several_states_and_no_rewards(tmp_path):
     extra, without = {"observation.effort": s.ACTIONS}, ("next.reward", "next.done", "next.success")
     data = load_dataset(s.write_lerobot(tmp_path / "log", 2, extra, without))
     assert_same_tree(data.observations, {"state": s.OBSERVATIONS, "effort": s.ACTIONS})
-    assert data.rewards is None and not data.terminated.any()
+    assert data.rewards is None
+
+
+@pytest.mark.parametrize(
+    ("states", "actions", "keys"),
+    [
+        (["joint_position", "gripper_position"], "actions", ["joint_position", "gripper_position"]),
+        (["states.arm", "states.hand"], "actions.joint.position", ["arm", "hand"]),
+    ],
+)
+def test_lerobot_takes_the_names_of_published_sets(states, actions, keys, tmp_path):
+    extra = dict.fromkeys(states, s.OBSERVATIONS) | {actions: s.ACTIONS, "timestamp": s.ROWS}
+    extra |= {"actions.is_pad": s.TIMEOUTS, "action_prob": s.ROWS * 0 + 0.5}
+    data = load_dataset(
+        s.write_lerobot(tmp_path / "log", 2, extra, ("observation.state", "action"))
+    )
+    assert_same_tree(
+        (data.observations, data.actions), (dict.fromkeys(keys, s.OBSERVATIONS), s.ACTIONS)
+    )
+    assert data.probabilities.tolist() == [0.5] * 9
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_lerobot_tasks_are_observed_if_they_differ(version, tmp_path):
+    def loaded(name, numbers):
+        extra, tasks = {"task_index": np.repeat(numbers, [3, 2, 4])}, ["öffne die Tür", "wave"]
+        return load_dataset(s.write_lerobot(tmp_path / name, version, extra, tasks=tasks))
+
+    data = loaded("several", [1, 0, 1])
+    assert as_strings(data.observations["task"])[data.starts].tolist() == [
+        "wave",
+        "öffne die Tür",
+        "wave",
+    ]
+    assert_same_tree(data.observations["state"], s.OBSERVATIONS)
+    assert data.observation_space.names("observation") == ["shoulder", "elbow"]
+    assert_sample(loaded("one", [1, 1, 1]))
+
+
+@pytest.mark.parametrize(("step", "categories"), [(1, [3]), (0.5, [0])])
+def test_d3rlpy_floats_are_discrete_if_all_are_whole(step, categories, tmp_path):
+    with h5py.File(s.WRITERS["d3rlpy-2"](tmp_path / "log"), "a") as file:
+        for i, rows in enumerate(s.EPISODES):
+            file[f"actions_{i}"][:, 0] = s.ROWS[rows] % 3 * step
+    data = load_dataset(tmp_path / "log")
+    assert data.action_space.categories == categories
+    assert data.actions.ravel().tolist() == (s.ROWS % 3 * step).tolist()
+
+
+def test_what_comes_from_the_action_is_no_observation(tmp_path):
+    with h5py.File(tmp_path / "log", "w") as file:
+        for i, rows in enumerate(s.EPISODES):
+            seen = {"joints": s.OBSERVATIONS, "next_state": s.NEXT_OBSERVATIONS}
+            seen |= {"datagen_info/target_eef_pose/arm": 2 * s.ACTIONS, "actions": s.ACTIONS}
+            file.update({f"data/demo_{i}/obs/{name}": x[rows] for name, x in seen.items()})
+            file[f"data/demo_{i}/actions"] = s.ACTIONS[rows]
+    assert_same_tree(load_dataset(tmp_path / "log").observations, {"joints": s.OBSERVATIONS})
+
+
+@pytest.mark.parametrize("name", ["action_prob", "infos/action_log_probs", "action_probs"])
+def test_logged_probabilities_are_kept(name, tmp_path):
+    actions, taken = np.arange(9) % 2, np.linspace(0.1, 0.9, 9)
+    logged = {
+        "action_prob": taken,
+        "infos/action_log_probs": np.log(taken),
+        "action_probs": np.where(actions[:, None] == [0, 1], taken[:, None], 1 - taken[:, None]),
+    }
+    arrays = s.flat_without(actions=actions) | {name: logged[name]}
+    np.testing.assert_allclose(
+        load_dataset(s.write_hdf5(tmp_path / "a", arrays)).probabilities, taken
+    )
+    data = load_dataset(s.write_hdf5(tmp_path / "b", arrays | {name: -logged[name]}))
+    assert data.probabilities is None and "probabilities are left out" in data.notes[0]
+
+
+@pytest.mark.parametrize("name", s.WRITERS)
+def test_options_work_in_every_format(name, tmp_path):
+    path = s.WRITERS[name](tmp_path / "log")
+    late = load_dataset(path, reward_next_row=True)
+    assert (late.lengths.tolist(), late.rewards.tolist()) == (
+        [2, 1, 3],
+        [1.5, 2.5, 4.5, 6.5, 7.5, 8.5],
+    )
+    with pytest.raises(SeqrlError, match="holds -7 at episode 2, step 2"):
+        load_dataset(path, sentinels=-7)
+    assert load_dataset(path, sentinels=-7, missing="previous").observations[7].tolist() == [7, -6]

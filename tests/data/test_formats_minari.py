@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import format_samples as s
 import h5py
@@ -8,7 +10,8 @@ import pytest
 from format_samples import assert_same_tree
 from gymnasium import spaces
 
-from seqrl import load_dataset
+from seqrl import load_dataset, save_dataset
+from seqrl.data.reading import Reading
 from seqrl.data.spaces import Space, nest, walk
 from seqrl.data.text import as_strings
 
@@ -101,3 +104,59 @@ def test_episodes_come_in_the_order_of_their_numbers(tmp_path):
         }
         arrays |= {f"episode_{i}/{name}": x for name, x in episode.items()}
     assert load_dataset(s.write_hdf5(tmp_path / "log", arrays)).returns.tolist() == list(range(12))
+
+
+@storages
+@pytest.mark.parametrize("container", [dict, tuple])
+def test_masks_are_nested_as_the_actions_are(storage, container, tmp_path):
+    def nested(*parts):
+        return dict(zip("abcd", parts, strict=True)) if container is dict else parts
+
+    choice, pair = np.arange(9) % 3, np.stack([np.arange(9) % 2] * 2, 1)
+    legal = [np.int8(np.arange(n) <= x[:, None]) for n, x in ((3, choice), (2, pair[:, 0]))]
+    switches = np.int8(np.where(np.arange(9)[:, None] < 4, 2, pair))
+    parts = nested(
+        spaces.Discrete(3), spaces.Box(-1, 1), spaces.MultiDiscrete([2, 2]), spaces.MultiBinary(2)
+    )
+    space = spaces.Dict(parts) if container is dict else spaces.Tuple(parts)
+    actions = [nested(choice[x], s.ACTIONS[x], pair[x], np.int8(pair[x])) for x in s.EPISODES]
+    infos = []
+    for rows in (np.r_[x, 0] for x in s.EPISODES):
+        masks = nested(legal[0][rows], rows, (legal[1][rows], legal[1][rows]), switches[rows])
+        infos.append({"action_mask": masks})
+    data = load_dataset(s.write_minari(tmp_path / "log", storage, None, (space, actions), infos))
+    either = [switches[:, [i]] != [1, 0] for i in range(2)]
+    assert_same_tree(data.legal_actions, np.hstack([legal[0], legal[1], legal[1], *either]) > 0)
+
+
+def test_what_seqrl_wrote_opens_whole(tmp_path):
+    observations = s.OBSERVATIONS.copy()
+    observations[4] = -9999
+    arrays = s.flat_without("next_observations", observations=observations, action_prob=s.REWARDS)
+    data = load_dataset(s.write_npz(tmp_path / "log", arrays), sentinels="none")
+    reading = Reading(options={"reward_next_row": True}, step=60, dated=True)
+    save_dataset(data.replace(reading=reading), tmp_path / "out")
+    again = load_dataset(tmp_path / "out", reward_next_row=True)
+    assert (again.fingerprint, again.reading) == (data.fingerprint, reading)
+    assert again.probabilities.tolist() == s.REWARDS.tolist()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="a limit on file size stands in for the disk")
+@pytest.mark.parametrize("room", [100, 20_000, 600_000])
+def test_a_write_that_fails_is_an_error_and_leaves_nothing(room, tmp_path):
+    script = f"""
+import resource, sys, numpy as np, seqrl, seqrl.data.saving
+rows = np.ones((20_000, 8))
+data = seqrl.Dataset.from_arrays(
+    observations=rows, actions=rows, truncations=np.arange(len(rows)) % 50 == 49
+)
+resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))
+try:
+    seqrl.save_dataset(data, sys.argv[1])
+except (OSError, seqrl.SeqrlError):
+    sys.exit(2)
+"""
+    result = subprocess.run(
+        [sys.executable, "-B", "-c", script, tmp_path / "out"], capture_output=True
+    )
+    assert (result.returncode, result.stderr, list(tmp_path.iterdir())) == (2, b"", [])

@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from seqrl.data.chunking import chunks, flags_at
-from seqrl.data.fields import plain
+from seqrl.data.fields import FLAGS, LOOSE_FLAGS, plain
+from seqrl.data.sentinels import CUSTOMARY
 from seqrl.errors import SeqrlError
 
+KINDS = sorted(FLAGS | LOOSE_FLAGS, key=lambda x: x == "continues")  # the least certain last
 PADDED = {"is_first", "is_last", "discount"}  # logs with these keys put zeros in spare cells
 
 
@@ -66,11 +68,15 @@ class Evidence:
     def flagged(self) -> np.ndarray:
         """[N] The rows that a flag makes the last of an episode."""
         flagged = np.zeros(self.rows, bool)
-        for kind in self.flags.keys() & {"truncations", "dones", "endings"}:
+        for kind in self.flags.keys() & {"terminations", "truncations", "dones", "endings"}:
             flagged |= self.flags[kind]
         if "beginnings" in self.flags:
             flagged[:-1] |= self.flags["beginnings"][1:]
-        return flagged if self.terminations is None else flagged | self.terminations
+        if "continues" in self.flags:
+            # RLDS has the zero discount on the step before the last row, and dm_env on the first.
+            beside = np.roll(flagged, 1) | np.roll(flagged, -1)
+            flagged |= ~self.flags["continues"] & ~(beside & self.padded)
+        return flagged
 
     @property
     def terminations(self) -> np.ndarray | None:
@@ -132,7 +138,10 @@ def _all_ends(
     if early.any() and (evidence.ids is None or last[1:][early[:-1]].all()):
         flagged = flagged & ~early | np.append(False, early[:-1])
     if evidence.ids is not None and (inside := flagged & ~last).any():
-        if (twice := inside[:-1] & flagged[1:]).any():
+        twice = inside[:-1] & flagged[1:]
+        for proof in (evidence.breaks, find_restarts(evidence.counter)):
+            twice &= True if proof is None else ~proof[:-1]  # an episode of one step
+        if twice.any():
             raise SeqrlError(
                 f"{evidence.locate(int(twice.argmax()))}: this row and the next of its episode "
                 "both carry an end flag. Flag only an episode's last row."
@@ -173,20 +182,31 @@ def find_restarts(counter: np.ndarray | None) -> np.ndarray | None:
     rises = counter[1:] > counter[:-1]
     back = counter[1:] < counter[:-1]
     again = (counter[1:] == counter.min()) & ~rises
-    # The number of a phase stays for many rows, and a counter of steps does not.
-    return np.append(back | again, False) if 2 * rises.sum() >= (~back).sum() > 0 else None
+    # The number of a phase stays for many rows, and a countdown or a size often falls.
+    counts = 2 * rises.sum() >= (~back).sum() > 0
+    restarts = again[back].all() or rises.sum() > 3 * back.sum()
+    return np.append(back | again, False) if counts and restarts else None
 
 
 def find_breaks(observations: Sequence[np.ndarray], following: Sequence[np.ndarray]) -> np.ndarray:
     """[N] The rows whose next observation, in `following`, is not that of the row below."""
     breaks = np.zeros(len(observations[0]), bool)
     for ours, theirs in zip(observations, following, strict=True):
+        precision = 1e-3 if np.float16 in (ours.dtype, theirs.dtype) else 1e-5
         for (first, now), (_, then) in zip(chunks(ours[1:]), chunks(theirs[:-1]), strict=True):
             if len(rows := np.flatnonzero((now != then).any(1))):
                 now, then = now[rows].astype(float), then[rows].astype(float)
                 with np.errstate(invalid="ignore"):  # a missing value shows nothing
-                    breaks[first + rows] |= (abs(now - then) > 1e-6 + 1e-5 * abs(then)).any(1)
+                    apart = abs(now - then) > 1e-6 + precision * abs(then)
+                breaks[first + rows] |= (apart & ~_coded(now) & ~_coded(then)).any(1)
     return breaks
+
+
+def _coded(values: np.ndarray) -> np.ndarray:
+    """Which values are customary codes for no reading."""
+    sizes = abs(values)
+    suspects = np.unique(sizes[(sizes > 255) & (sizes == np.floor(sizes))])
+    return np.isin(sizes, [x for x in suspects if CUSTOMARY.fullmatch(f"{x:.0f}")])
 
 
 def _rows_where(arrays: Sequence[np.ndarray], test: Callable, rows: int) -> np.ndarray:
@@ -207,6 +227,34 @@ def _unearned(evidence: Evidence, among: np.ndarray) -> np.ndarray:
     return unearned
 
 
+def _placeholders(
+    evidence: Evidence, first: np.ndarray, last: np.ndarray, whole: np.ndarray
+) -> np.ndarray:
+    """[N] The first and last rows whose action only fills a cell. `whole` are sure to be last."""
+    actions, rows = evidence.actions, evidence.rows
+    if evidence.padded:
+        zero = _rows_where(actions, lambda x: x == 0, rows)
+        spare = zero & (first & zero[first].all() | last & zero[whole].all())
+        # RLDS leaves the action of an is_last row undefined, and some sets hold real steps there.
+        unearned = _unearned(evidence, np.ones(rows, bool))
+        if (
+            "endings" in evidence.flags
+            and unearned[whole].all()
+            and 10 * unearned[~last].sum() < rows
+        ):
+            return spare | evidence.flags["endings"]
+        return spare
+    # Otherwise the value must be one that no action has: -1 among categories, 0 among fractions.
+    for value in (-1, 0) if whole.sum() > 1 and not evidence.only_ids else ():
+        if actions and all((x[whole] == value).all() for x in actions):
+            others = np.concatenate([x[~last].reshape(-1) for x in actions]).astype(float)
+            spare = _rows_where(actions, lambda x, value=value: x == value, rows)
+            odd = (others >= 0).all() if value else (others != np.floor(others)).any()
+            if odd and not (spare & ~last).any():
+                return spare
+    return np.zeros(rows, bool)
+
+
 def _aligned(
     evidence: Evidence,
     last: np.ndarray,
@@ -223,9 +271,7 @@ def _aligned(
     """
     first, whole = np.append(True, last[:-1]), last.copy()
     whole[-1] = last.sum() == 1  # the log may stop within an episode
-    if evidence.padded:
-        zero = _rows_where(evidence.actions, lambda x: x == 0, evidence.rows)
-        idle = idle | zero & (first & zero[first].all() | last & zero[whole].all())
+    idle = idle | _placeholders(evidence, first, last, whole)
     final, late_actions = last if late_rewards else _unearned(evidence, last & idle), False
     regular = evidence.padded or (last.sum() > 1 and not continuing)
     if regular and _unearned(evidence, first)[first].all():
@@ -259,9 +305,16 @@ def find_terminated(
     def at_the_end(rows: np.ndarray) -> np.ndarray:
         return rows[ends - 1] | rows[starts + np.maximum(lengths, 1) - 1]
 
-    if (terminations := evidence.terminations) is not None:
-        return at_the_end(terminations), []
-    if "successes" in flags and (flags.keys() & {"dones", "endings"} or evidence.only_ids):
+    if "terminations" in flags:
+        return at_the_end(flags["terminations"]), []
+    if "continues" in flags:
+        stopped = at_the_end(~flags["continues"])
+        if stopped.any() and (stopped[:-1].all() or "truncations" in flags):
+            flags = flags | {"dones": ~flags["continues"]}  # zero at time limits too, as 1 - done
+        elif stopped.any() or "dones" not in flags:
+            return stopped, []
+    told = flags.keys() & {"dones", "endings"} or evidence.only_ids
+    if "successes" in flags and told and "truncations" not in flags:
         return at_the_end(flags["successes"]), []
     ended = at_the_end(flags.get("dones", flags.get("endings", np.zeros(evidence.rows, bool))))
     if "truncations" in flags:

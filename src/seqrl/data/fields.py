@@ -6,15 +6,16 @@ LeRobot. They match whatever their letter case and punctuation: next.done is nex
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 # Where a log has several names for a field, the first listed wins.
 SYNONYMS = {
-    "observations": "observations observation obs states state",
+    "observations": "observations observation obs states state ob",
     "next_observations": (
         "next_observations next_observation next_obs new_obs obs_next observation_next "
-        "observations_next next_states next_state new_state state_next"
+        "observations_next next_states next_state new_state state_next next_ob"
     ),
-    "actions": "actions action acts act",
+    "actions": "actions action acts act acs",
     "rewards": "next_reward rewards reward rews rew",
     "legal_actions": "legal_actions action_masks action_mask",
     "probabilities": (
@@ -23,14 +24,16 @@ SYNONYMS = {
     ),
     "log_probabilities": (
         "action_logp action_log_prob action_log_probs action_logprob sample_log_prob log_prob "
-        "log_probs logprob logprobs logp infos_action_log_probs"
+        "log_probs logprob logprobs logp infos_action_log_probs agent_infos_log_prob"
     ),
     "ids": (
         "episode episode_id episode_ids episode_index episode_idx episode_number eps_id "
         "collector_traj_ids traj_ids traj_id trajectory_id trajectory"
     ),
     "counters": "step frame_index step_count step_index timestep timesteps time_step steps t",
-    "lengths": "episode_lengths traj_lengths lengths",
+    "streams": "env_id env_ids env_index env_idx worker_id",
+    "lengths": "episode_lengths episode_lens ep_lengths ep_lens traj_lengths traj_lens lengths",
+    "valid": "valid valids valid_mask filled attention_mask",
 }
 
 # Kinds of end flag, which `boundaries.Evidence` explains. The first pattern that fits wins.
@@ -49,9 +52,9 @@ LOOSE_FLAGS = {
     "endings": r"ends?|lasts?|ended|finished",
     "beginnings": r"starts?|firsts?",
     "resets": r"resets?|reset_buf",
-    "continues": r"masks?|discounts?",
+    "continues": r"masks?|discounts?|conts?|continues?",
 }
-PREFIXES, SUFFIXES = r"((next|infos?|env|episode|ep|is|was)_)*", r"(_(flags?|float|bool))?"
+PREFIXES, SUFFIXES = r"((next|infos?|extras|env|episode|ep|is|was)_)*", r"(_(flags?|float|bool))?"
 # What a logging policy says about its action, and what tools compute from the action.
 ABOUT_THE_ACTION = re.compile(
     r"(^|_)(probs?|probabilit(y|ies)|logp|log_?probs?|logits?|dist_inputs|propensity|entropy|"
@@ -60,6 +63,7 @@ ABOUT_THE_ACTION = re.compile(
 FROM_THE_ACTION = re.compile(r"(^|_)datagen_info(_|$)")
 
 
+@lru_cache(4096)  # every episode of a file has the same names
 def plain(name: str) -> str:
     """In lower case, with one underscore between words."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).casefold()
@@ -74,13 +78,16 @@ def name_of(field: str, names: Iterable[str]) -> str | None:
 
 def flags_among(names: Iterable[str], loosely: bool = True) -> dict[str, str]:
     """The kind of each name that looks like an end flag."""
+    keys = {name: plain(name) for name in names}
+    known = set(keys.values())
+    # TorchRL's own `done` describes the step before; `next.done` is this step's.
+    kinds = {x: _kind(key, loosely) for x, key in keys.items() if f"next_{key}" not in known}
+    return {name: kind for name, kind in kinds.items() if kind}
+
+
+@lru_cache(4096)
+def _kind(key: str, loosely: bool) -> str | None:
     patterns = [*FLAGS.items(), *(LOOSE_FLAGS.items() if loosely else ())]
     pattern = "|".join(f"(?P<k{i}>{x})" for i, (_, x) in enumerate(patterns))
-    matcher = re.compile(f"{PREFIXES}?(?:{pattern}){SUFFIXES}")
-    keys, kinds = {name: plain(name) for name in names}, {}
-    known = set(keys.values())
-    for name, key in keys.items():
-        # TorchRL's own `done` describes the step before; `next.done` is this step's.
-        if (found := matcher.fullmatch(key)) and f"next_{key}" not in known:
-            kinds[name] = next(x for i, (x, _) in enumerate(patterns) if found[f"k{i}"])
-    return kinds
+    found = re.fullmatch(f"{PREFIXES}?(?:{pattern}){SUFFIXES}", key)
+    return next((x for i, (x, _) in enumerate(patterns) if found and found[f"k{i}"]), None)

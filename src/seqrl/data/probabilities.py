@@ -25,6 +25,8 @@ def logged_probabilities(
         if not ((table >= 0).all() and (abs(table.sum(1) - 1) <= ROUNDING).all()):
             return None
         taken = table[np.arange(len(table)), chosen.reshape(-1).astype(np.intp)]
+    if chosen is None and (taken == 1).all():
+        return None  # what a policy that draws nothing logs in place of a density
     # A density may exceed 1. An action that was taken cannot have been impossible.
     largest = LARGEST_VALUE if chosen is None else 1 + 1e-5
     return taken if ((taken > 0) & (taken < largest)).all() else None

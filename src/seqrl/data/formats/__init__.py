@@ -27,6 +27,7 @@ def read_known_format(path: Path, options: LogOptions) -> Dataset | None:
             for module in FORMATS.values():
                 if module.recognises(source):
                     data: Dataset = module.read(source)
+                    data = data.replace(notes=(*source.notes, *data.notes))
                     unnamed = data.source == Dataset.source
                     return data.replace(source=path.absolute().name) if unnamed else data
     except SeqrlError as error:

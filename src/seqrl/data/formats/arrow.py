@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet
 
-from seqrl.data.formats.keys import SYNONYMS
+from seqrl.data.fields import name_of
 from seqrl.data.formats.source import Source
 from seqrl.errors import SeqrlError
 
@@ -50,10 +50,10 @@ def _row_bytes(kind: pa.DataType) -> int:
 
 def _array(column: pa.Array, name: str) -> Any:
     if pa.types.is_struct(column.type):
-        fields = (
-            x.name for x in column.type if name != "infos" or x.name in SYNONYMS["legal_actions"]
-        )
-        return {field: _array(column.field(field), name) for field in fields}
+        fields = [x.name for x in column.type]
+        if name == "infos":  # which may hold anything
+            fields = [x for x in fields if name_of("legal_actions", [x])]
+        return {field: _array(column.field(field), f"{name}.{field}") for field in fields}
     if not isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
         return column.to_numpy(zero_copy_only=False)
     sizes = column.value_lengths().to_numpy(zero_copy_only=False)

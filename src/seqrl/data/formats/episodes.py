@@ -1,74 +1,50 @@
 """Formats that store each episode apart: joining those end to end."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from seqrl.data.dataset import Dataset
+from seqrl.data.boundaries import Evidence
+from seqrl.data.formats.evidence import gather_flags
+from seqrl.data.formats.flat import SEEN, row_fields
+from seqrl.data.formats.members import OPTIONAL, Fields
 from seqrl.data.formats.source import Source
 from seqrl.data.spaces import Key, Tree, nest, walk
 from seqrl.errors import SeqrlError
 
-STEP_FIELDS = ("observations", "actions", "rewards", "legal_actions")
-MAY_INCLUDE_THE_END = ("observations", "legal_actions")
-
-
-def length(tree: Tree) -> int:
-    """The number of rows in the first array of `tree`."""
-    return int(next(walk(tree))[1].shape[0])
-
 
 def join_episodes(
-    source: Source, lengths: Sequence[int], episodes: Iterable[Mapping[str, Any]], **declared: Any
-) -> Dataset:
-    """Read one episode at a time into arrays that are allocated once.
+    source: Source, lengths: Sequence[int], episodes: Iterable[Fields], only_ids: bool = False
+) -> tuple[Fields, Evidence]:
+    """Read one episode at a time into arrays that are allocated once, for `flat.split_rows`.
 
-    An episode maps the fields of `keys.SYNONYMS` to arrays, in memory or `Stored`. Its
-    observations may have one row more than its actions, which is then the final observation.
-    `declared` holds the spaces and the horizon, for `Dataset.from_arrays`.
+    An episode's observations may have one row more than its actions, which is then the final
+    observation. `only_ids` says that flags inside an episode do not end it.
     """
     if not any(lengths):
         raise SeqrlError("It holds no steps. Give a dataset with at least one episode.")
-    ends = np.cumsum([x for x in lengths if x])
-    steps, finals = _Rows(source, sum(lengths)), _Rows(source, len(ends))
-    terminated = []
+    if empty := sum(not x for x in lengths):
+        source.note(f"Episodes with no steps are left out: {empty:,}.")
+    steps, finals = _Rows(source, sum(lengths)), _Rows(source, len(lengths) - empty)
+    evidence = Evidence(steps.rows, only_ids=only_ids)
     for number, (count, episode) in enumerate(zip(lengths, episodes, strict=True)):
         if count:
-            parts = {field: episode[field] for field in STEP_FIELDS if field in episode}
-            last = steps.append(dict(walk(parts)), count, number)
-            if "next_observations" in episode:
-                after = walk(episode["next_observations"], ("observations",))
-                last = {path: source.load(x, "next_observations")[-1:] for path, x in after}
-            if last:
+            last = steps.append(dict(walk(row_fields(episode, count))), count, number)
+            if last := last or dict(walk(episode.get("final_observations", ()), ("observations",))):
                 finals.append(last, 1, number)
-            terminated.append(_terminated(source, episode))
-    flags = np.zeros((2, steps.filled), bool)
-    flags[:, ends - 1] = terminated, np.logical_not(terminated)
-    complete = finals.filled == len(ends)
-    data = Dataset.from_arrays(
-        **steps.tree(),
-        terminations=flags[0],
-        truncations=flags[1],
-        final_observations=finals.tree()["observations"] if complete else None,
-        continuing=source.continuing,
-        **declared,
-    )
-    empty = len(lengths) - len(ends)
-    return noted(data, f"Episodes with no steps are left out: {empty:,}.") if empty else data
-
-
-def noted(data: Dataset, *notes: str) -> Dataset:
-    return data.replace(notes=(*notes, *data.notes))
-
-
-def _terminated(source: Source, episode: Mapping[str, Any]) -> bool:
-    def last(field: str) -> bool:
-        return field in episode and bool(source.load(episode[field], field).ravel()[-1])
-
-    if "terminations" in episode:
-        return last("terminations")
-    return last("endings") and not last("truncations")
+            own = gather_flags(source, episode, count, number)
+            evidence.padded |= own.padded
+            for kind, flags in own.flags.items():
+                if kind not in evidence.flags:
+                    evidence.flags[kind] = np.full(steps.rows, kind == "continues")
+                evidence.flags[kind][steps.filled - count : steps.filled] = flags
+    evidence.ids = ids = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+    evidence.locate = lambda row: f"episode {ids[row]}, step {row - ids.searchsorted(ids[row])}"
+    fields = steps.tree()
+    if finals.filled == finals.rows:
+        fields["final_observations"] = finals.tree()["observations"]
+    return fields, evidence
 
 
 class _Rows:
@@ -79,9 +55,13 @@ class _Rows:
         self.arrays: dict[tuple[Key, ...], np.ndarray] = {}
 
     def append(
-        self, parts: Mapping[tuple[Key, ...], Any], count: int, episode: int
+        self, parts: dict[tuple[Key, ...], Any], count: int, episode: int
     ) -> dict[tuple[Key, ...], np.ndarray]:
         """Add `count` rows to each array, and return the observations that came after them."""
+        for path in parts.keys() ^ self.arrays.keys() if self.arrays else ():
+            if path[0] in OPTIONAL:  # of no use unless every episode has it
+                parts.pop(path, None)
+                self.arrays.pop(path, None)
         if self.arrays and (odd := parts.keys() ^ self.arrays.keys()):
             raise SeqrlError(
                 f"Only one of episode {episode} and the first has {_title(odd.pop())}. Give every "
@@ -90,7 +70,7 @@ class _Rows:
         beyond = {}
         for path, part in parts.items():
             rows = part.shape[0] if part.shape else 0
-            if rows != count and not (rows == count + 1 and path[0] in MAY_INCLUDE_THE_END):
+            if rows != count and not (rows == count + 1 and path[0] in SEEN):
                 raise SeqrlError(
                     f"{_title(path)} has {rows} rows in episode {episode}, which has {count} "
                     "steps. Give each array one row a step."

@@ -1,104 +1,239 @@
-"""Formats that store all steps end to end: finding where the episodes end."""
+"""From rows that lie end to end to a dataset. Every format comes through here."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from seqrl.data.dataset import Dataset, chunks
-from seqrl.data.formats import keys
-from seqrl.data.formats.episodes import noted
-from seqrl.data.formats.source import Source
-from seqrl.data.spaces import Tree, nest, walk
+from seqrl.data import storage
+from seqrl.data.boundaries import (
+    Episodes,
+    Evidence,
+    ends_of,
+    find_breaks,
+    find_episodes,
+    find_terminated,
+)
+from seqrl.data.chunking import chunks, flags_at
+from seqrl.data.dataset import Dataset
+from seqrl.data.fields import name_of
+from seqrl.data.formats.evidence import combined_ids, gather_flags, interleaved_order
+from seqrl.data.formats.members import OPTIONAL, Fields
+from seqrl.data.formats.source import Source, mapped
+from seqrl.data.probabilities import logged_probabilities
+from seqrl.data.spaces import Space, Tree, nest, walk
 from seqrl.errors import SeqrlError
 
-FLAGS = ("terminations", "truncations", "endings", "beginnings")
+SEEN = ("observations", "legal_actions")  # these may have a row for each episode's end too
+CHOSEN = ("actions", "probabilities", "log_probabilities")
+BY_ROW = (*SEEN, *CHOSEN, "next_observations", "rewards", "ids", "streams", "counters")
 
 
-def load_fields(source: Source, group: Mapping[str, Any]) -> dict[str, Tree]:
-    """The known fields of `group` in memory, with each flag as one boolean a row."""
-    fields = {
-        field: nest({path: source.load(array, field) for path, array in walk(tree)})
-        for field, tree in keys.fields(group).items()
-    }
-    for field in fields.keys() & FLAGS:
-        flags = fields[field].reshape(-1)
-        if len(wrong := np.flatnonzero((flags != 0) & (flags != 1))):
-            raise SeqrlError(f"{field} is {flags[wrong[0]]} at row {wrong[0]}. Use only 0 and 1.")
-        fields[field] = flags.astype(bool, copy=False)
-    return fields
+def length(tree: Tree) -> int:
+    """The number of rows in the first array of `tree`."""
+    return int((*next(walk(tree))[1].shape, 0)[0])
 
 
-def split_rows(source: Source, fields: dict[str, Tree], horizon: int | None = None) -> Dataset:
-    """Split at the flags. Where none marks truncations, look for breaks, else count steps."""
-    _check_lengths(fields)
-    terminations, truncations = fields.get("terminations"), fields.get("truncations")
-    after, notes = fields.get("next_observations"), []
-    if "endings" in fields and terminations is None:
-        terminations = fields["endings"] & (True if truncations is None else ~truncations)
-    elif "endings" in fields:
-        terminations, truncations = terminations & fields["endings"], fields["endings"]
-    if truncations is None and "beginnings" in fields:
-        truncations = np.append(fields["beginnings"][1:], True)
-    elif truncations is None and after is not None:
-        truncations = _breaks(fields["observations"], after, terminations)
-        if truncations.any():
-            notes.append(
-                "Nothing marks time limits, so episodes are also cut where a next observation is "
-                f"not the following row's observation ({truncations.sum():,} places)."
-            )
-    elif truncations is None and horizon and terminations is not None:
-        truncations = _time_limits(terminations, horizon)
-        notes.append(f"Nothing marks time limits, so episodes are cut after {horizon:,} steps.")
-    data = Dataset.from_arrays(
-        observations=fields["observations"],
-        actions=fields["actions"],
-        rewards=fields.get("rewards"),
-        terminations=terminations,
-        truncations=truncations,
-        legal_actions=fields.get("legal_actions"),
-        horizon=horizon,
-        continuing=source.continuing,
-    )
-    if after is not None:
-        finals = [
-            x[data.ends - 1] for x in data.observation_space.split(after, "next_observations")
-        ]
-        leaves = zip(data.observation_space.leaves, finals, strict=True)
-        finals = [x.reshape(data.episodes, *leaf.shape) for leaf, x in leaves]
-        data = data.replace(final_observations=data.observation_space.join(finals))
-    return noted(data, *notes)
+def row_fields(fields: Fields, rows: int) -> Fields:
+    """Those with a row for each step. An optional key of another shape means something else."""
+
+    def fits(field: str) -> bool:
+        shape = fields[field].shape
+        return shape[:1] == (rows,) and (field in CHOSEN or np.prod(shape) == rows)
+
+    return {x: fields[x] for x in BY_ROW if x in fields and (x not in OPTIONAL or fits(x))}
 
 
-def _check_lengths(fields: dict[str, Tree]) -> None:
-    lengths = {".".join(map(str, path)): len(np.atleast_1d(x)) for path, x in walk(fields)}
-    if len(set(lengths.values())) > 1:
-        counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
-        raise SeqrlError(f"The arrays differ in length: {counts}. Give each one row a step.")
-
-
-def _breaks(observations: Tree, after: Tree, terminations: np.ndarray | None) -> np.ndarray:
-    """[N] Rows that are not terminations, yet whose successor is not the following row."""
-    following = dict(walk(observations))
-    breaks = np.zeros(len(next(iter(following.values()))), bool)
-    for path, array in walk(after):
-        for (first, ours), (_, theirs) in zip(
-            chunks(array[:-1]), chunks(following[path][1:]), strict=True
-        ):
-            same = np.isclose(ours, theirs, atol=1e-6, equal_nan=True)
-            breaks[first : first + len(ours)] |= ~same.all(1)
-    if terminations is not None:
-        breaks &= ~terminations
-    if 2 * breaks.sum() > len(breaks):
+def split_rows(
+    source: Source, fields: Fields, evidence: Evidence | None = None, **declared: Any
+) -> Dataset:
+    """`declared` holds the spaces and the horizon, for `Dataset.from_arrays`."""
+    rows, options = length(fields["actions"]), source.options
+    if not rows:
+        raise SeqrlError("It holds no steps. Give a dataset with at least one episode.")
+    arrays = source.load_all(row_fields(fields, rows))
+    evidence = evidence or gather_flags(source, fields, rows)
+    arrays["final_observations"] = fields.get("final_observations")
+    if "action_space" not in declared:
+        arrays = _tidied(source, arrays)
+    finals, listed = arrays.pop("final_observations"), evidence.ids is not None
+    _check_lengths({x: arrays[x] for x in arrays if x not in SEEN}, rows)
+    if not evidence.only_ids:
+        arrays = _complete(source, arrays, evidence)
+    evidence.actions = [x for _, x in walk(arrays["actions"]) if x.dtype.kind in "biuf"]
+    evidence.rewards = rewards = arrays.get("rewards")
+    if rewards is not None and (not isinstance(rewards, np.ndarray) or rewards.size != rows):
+        raise SeqrlError(f"rewards has shape {np.shape(rewards)}. Give one number a step.")
+    episodes = find_episodes(evidence, options.continuing, options.reward_next_row)
+    if episodes is None:
         raise SeqrlError(
-            "Most rows do not follow from the row before, so these are shuffled transitions. A "
-            "sequence model needs whole episodes: save the steps in order, with timeouts."
+            "Nothing marks where episodes end. Store terminations and truncations, or "
+            "episode_lengths, or say that the task never ends with --continuing (continuing=True)."
         )
-    return breaks
+    starts, ends = ends_of(episodes.last)
+    unfinished = np.zeros(len(ends), bool) if listed else None
+    terminated, notes = np.zeros(len(ends), bool), list[str]()
+    if evidence.flags or not options.continuing:
+        terminated, notes = find_terminated(
+            evidence, episodes, rewards, unfinished, options.short_episodes
+        )
+    source.note(*episodes.notes, *notes)
+    lengths = ends - starts - episodes.final[ends - 1]
+    steps, found = _steps(arrays, episodes)
+    if found is not None or finals is None or length(finals) != len(ends):
+        finals = found
+    if finals is not None and any(
+        x.dtype.kind == "f" and np.isnan(x).any() for _, x in walk(finals)
+    ):
+        finals = None
+    if not lengths.all():
+        source.note(f"Episodes with no steps are left out: {(lengths == 0).sum():,}.")
+    kept = lengths > 0
+    lasts, terminated = np.cumsum(lengths[kept]) - 1, terminated[kept]
+    truncations = flags_at(lasts[~terminated], lengths.sum())
+    if evidence.ids is None and evidence.flags.keys() - {"beginnings"}:
+        truncations[-1:] &= evidence.flagged()[-1]  # so that an unflagged rest is noted
+    return Dataset.from_arrays(
+        observations=steps["observations"],
+        actions=steps["actions"],
+        rewards=steps.get("rewards"),
+        terminations=flags_at(lasts[terminated], lengths.sum()),
+        truncations=truncations,
+        final_observations=None if finals is None else mapped(lambda x: x[kept], finals),
+        legal_actions=_side_by_side(steps.get("legal_actions")),
+        probabilities=_probabilities(source, steps, declared.get("action_space")),
+        continuing=options.continuing,
+        missing=options.missing,
+        sentinels=options.sentinels,
+        **declared,
+    )
 
 
-def _time_limits(terminations: np.ndarray, horizon: int) -> np.ndarray:
-    """[N] Every `horizon`-th row since the last termination."""
-    rows = np.arange(len(terminations))
-    starts = np.maximum.accumulate(np.where(np.roll(terminations, 1), rows, 0))
-    return (rows - starts + 1) % horizon == 0
+def without_batch_axis(array: np.ndarray) -> np.ndarray:
+    return array[:, 0] if array.ndim > 2 and array.shape[1] == 1 else array
+
+
+def _tidied(source: Source, arrays: Fields) -> Fields:
+    """Without the axis of a batch of one, and without a copy of the action in the observation."""
+    actions, observations = arrays["actions"], arrays["observations"]
+    if all(without_batch_axis(x) is not x for _, x in walk(actions)):
+        arrays = {k: x if x is None else mapped(without_batch_axis, x) for k, x in arrays.items()}
+    key = isinstance(observations, dict) and name_of("actions", observations)
+    if key and len(observations) > 1 and np.array_equal(observations[key], actions):
+        source.note(f"observations.{key} is left out, as it is the action itself.")
+        for field in ("observations", "next_observations", "final_observations"):
+            (arrays.get(field) or {}).pop(key, None)
+    return arrays
+
+
+def _check_lengths(arrays: Fields, rows: int) -> None:
+    for path, array in walk(arrays):
+        if length(array) != rows:
+            raise SeqrlError(
+                f"The arrays differ in length: {'.'.join(map(str, path))} has {length(array)} "
+                f"rows, and there are {rows} actions. Give each one row a step."
+            )
+
+
+def _complete(source: Source, arrays: Fields, evidence: Evidence) -> Fields:
+    """Add ids, counters and breaks to `evidence`. Returns the arrays with their rows in order."""
+    listed = [] if evidence.ids is None else [evidence.ids]
+    if keys := [arrays.pop(x) for x in ("streams", "ids") if x in arrays]:
+        evidence.ids = combined_ids([*listed, *keys])
+    if "counters" in arrays and arrays["counters"].dtype.kind in "iuf":
+        evidence.counter = arrays.pop("counters").reshape(-1)
+
+    def follows(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        now, then = (x[0] for x in _pairs(arrays))
+        return np.isclose(then[before], now[after]).reshape(len(before), -1).all(1)
+
+    order = interleaved_order(evidence, follows if _pairs(arrays)[0] else None)
+    if order is not None and evidence.ids is not None:
+        _check_lengths(arrays, evidence.rows)
+        arrays = _taken(arrays, order)
+        evidence.ids = evidence.ids[order]
+        evidence.flags = {kind: x[order] for kind, x in evidence.flags.items()}
+        evidence.counter = None if evidence.counter is None else evidence.counter[order]
+        evidence.locate = lambda row: f"row {order[row]}"
+        source.note("The rows of several episodes take turns, and are put together by their id.")
+    if (pairs := _pairs(arrays))[0]:
+        evidence.breaks = find_breaks(*pairs)
+        if evidence.ids is not None:
+            # A shuffle would also scatter the flags among the rows of one id.
+            same = evidence.ids[1:] == evidence.ids[:-1]
+            evidence.ordered = bool(listed) and not (evidence.flagged()[:-1] & same).any()
+        elif not evidence.flags and not evidence.breaks.any():
+            evidence.ids = np.zeros(evidence.rows, bool)  # one unbroken episode
+    return arrays
+
+
+def _pairs(arrays: Fields) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The numeric parts of the observations whose next value is logged, and those values."""
+    now, then = (dict(walk(arrays.get(x, ()))) for x in ("observations", "next_observations"))
+    paths = [x for x in now if x in then and now[x].shape == then[x].shape]
+    paths = [x for x in paths if now[x].dtype.kind in "biuf"]
+    return [now[x] for x in paths], [then[x] for x in paths]
+
+
+def _steps(arrays: Fields, episodes: Episodes) -> tuple[Fields, Tree | None]:
+    """The arrays with one row a step, and [E] the final observations if all are known."""
+    last, final, observations = episodes.last, episodes.final, arrays["observations"]
+    rows, lasts, finals = len(last), np.flatnonzero(last), None
+    seen = {x: arrays[x] for x in SEEN if x in arrays}
+    after = dict(walk(arrays.get("next_observations", ())))
+    if length(observations) in (rows + len(lasts), rows + 1):
+        each = length(observations) == rows + len(lasts)
+        _check_lengths({"observations": observations}, length(observations))
+        places = np.arange(rows) + (np.cumsum(last) - last) * each
+        finals = _taken(observations, places[lasts] + 1) if each else None
+        seen = {k: x if length(x) == rows else _taken(x, places) for k, x in seen.items()}
+    elif all(path in after for path, _ in walk(observations)):
+        finals = nest({path: after[path][lasts] for path, _ in walk(observations)})
+    _check_lengths(seen, rows)
+    if not final.any():
+        return arrays | seen, finals
+    own = _taken(seen["observations"], lasts)
+    if finals is not None:
+        for (_, ours), (_, theirs) in zip(walk(own), walk(finals), strict=True):
+            ours[~final[lasts]] = theirs[~final[lasts]]
+    places = np.flatnonzero(~final)
+    steps = _taken(seen, places)
+    for field in arrays.keys() & {*CHOSEN, "rewards"}:
+        late = episodes.late_rewards if field == "rewards" else episodes.late_actions
+        steps[field] = _taken(arrays[field], places + late)
+    logged, actions = arrays["actions"], steps["actions"]
+    # An array that holds NaN is of floats, even if its other values are categories.
+    single = isinstance(logged, np.ndarray) and logged.size == rows
+    if single and np.isnan(logged).any() and (actions == np.floor(actions)).all():
+        steps["actions"] = actions.astype(np.int64)
+    return steps, own if finals is not None or final[lasts].all() else None
+
+
+def _taken(tree: Tree, rows: np.ndarray) -> Tree:
+    def take(array: np.ndarray) -> np.ndarray:
+        out = storage.allocate((len(rows), *array.shape[1:]), array.dtype)
+        for first, chunk in chunks(out):
+            out[first : first + len(chunk)] = array[rows[first : first + len(chunk)]]
+        return out
+
+    return mapped(take, tree)
+
+
+def _side_by_side(masks: Tree | None) -> np.ndarray | None:
+    if masks is None or isinstance(masks, np.ndarray):
+        return masks
+    return np.hstack([x.reshape(len(x), -1) for _, x in walk(masks)])
+
+
+def _probabilities(source: Source, steps: Fields, space: Space | None) -> np.ndarray | None:
+    actions, chosen = steps["actions"], None
+    single = isinstance(actions, np.ndarray) and actions.size == len(actions)
+    if single and (space.leaves[0].categorical if space else actions.dtype.kind in "biu"):
+        chosen = actions.reshape(-1).astype(np.int64) - int(space.low[0] if space else 0)
+    logged = [x for x in ("log_probabilities", "probabilities") if x in steps]
+    for field in logged:
+        found = logged_probabilities(steps[field], field == "log_probabilities", chosen)
+        if found is not None:
+            return found
+    if logged:
+        source.note("The logged probabilities are left out: they are not those of the actions.")
+    return None

@@ -5,6 +5,7 @@ Its `env_spec` names Python code. Only the id and the time limit are read from i
 
 import io
 import json
+import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,10 +14,15 @@ from typing import Any
 import numpy as np
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.formats import hdf5, keys, minari_spaces
-from seqrl.data.formats.episodes import join_episodes, noted
+from seqrl.data.fields import name_of
+from seqrl.data.formats import hdf5, minari_spaces
+from seqrl.data.formats.episodes import join_episodes
+from seqrl.data.formats.flat import split_rows
+from seqrl.data.formats.members import Fields, in_order
 from seqrl.data.formats.source import Source
-from seqrl.data.spaces import Leaf, Space, Tree, nest, walk
+from seqrl.data.options import LogOptions
+from seqrl.data.reading import Reading
+from seqrl.data.spaces import Key, Leaf, Space, Tree, nest, walk
 from seqrl.data.storage import FORMAT_VERSION
 from seqrl.data.text import LONGEST_TEXT
 from seqrl.errors import SeqrlError, missing_extra, newer_format
@@ -25,6 +31,7 @@ from seqrl.records import Record
 METADATA = "metadata.json"
 MAIN_FILE = "main_data.hdf5"
 TUPLE_ITEM = "_index_"
+PROBABILITIES = "infos/action_prob"
 ROLES = {"observations": "observation_space", "actions": "action_space"}
 
 Episodes = tuple[list[int], Iterator[Mapping[str, Any]]]
@@ -42,11 +49,16 @@ class Extras(Record):
     continuing: bool
     d4rl_rewards: bool
     env_id: str | None
+    has_probabilities: bool = False
+    reading: Reading = Reading()
 
 
 def recognises(source: Source) -> bool:
     if hdf5.is_hdf5(source):
-        return "episode_0" in hdf5.root(source)
+        first = hdf5.root(source).get("episode_0")
+        return isinstance(first, hdf5.Group) and (
+            source.path.name == MAIN_FILE or {"id", "total_steps"} <= set(first.attributes)
+        )
     names_folder = source.path.is_dir() or source.path.name == METADATA
     return names_folder and is_data_folder(_data_folder(source.path))
 
@@ -73,17 +85,20 @@ def read(source: Source) -> Dataset:
         )
     if (found := metadata.get("seqrl", {}).get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
         raise newer_format("It", found, FORMAT_VERSION)
-    spaces, notes = _spaces(source, metadata)
+    extras = Extras(**metadata["seqrl"]) if "seqrl" in metadata else None
+    if extras:  # its rewards are in place, and its values were checked when it was first read
+        source.options = LogOptions(continuing=source.options.continuing, sentinels=())
+    spaces = _spaces(source, metadata)
     spec = json.loads(metadata.get("env_spec") or "{}")
-    limit = spec.get("max_episode_steps")
-    steps = (_steps(episode, spaces) for episode in episodes)
-    data = join_episodes(source, lengths, steps, horizon=limit, **spaces)
+    steps = (_steps(source, episode, spaces, extras) for episode in episodes)
+    fields, evidence = join_episodes(source, lengths, steps, only_ids=True)
+    data = split_rows(source, fields, evidence, horizon=spec.get("max_episode_steps"), **spaces)
     folder = folder.resolve()
     name = (
         metadata.get("dataset_id") or (folder.parent if folder.name == "data" else source.path).name
     )
-    data = noted(data, *notes).replace(source=str(name), env_id=spec.get("id"))
-    return _restored(data, Extras(**metadata["seqrl"])) if "seqrl" in metadata else data
+    data = data.replace(source=str(name), env_id=spec.get("id"))
+    return _restored(data, extras) if extras else data
 
 
 def _data_folder(path: Path) -> Path:
@@ -117,8 +132,8 @@ def _arrow_episodes(source: Source, folder: Path, metadata: Mapping[str, Any]) -
     return [max(0, arrow.count_rows(source, x) - 1) for x in paths], map(episode, paths)
 
 
-def _spaces(source: Source, metadata: Mapping[str, Any]) -> tuple[dict[str, Space], list[str]]:
-    spaces, notes = {}, []
+def _spaces(source: Source, metadata: Mapping[str, Any]) -> dict[str, Space]:
+    spaces = {}
     for field, name in ROLES.items():
         if name not in metadata:
             continue
@@ -128,16 +143,21 @@ def _spaces(source: Source, metadata: Mapping[str, Any]) -> tuple[dict[str, Spac
             if leaf := minari_spaces.read_leaf(source, path, part):
                 leaves.append(leaf)
             elif field == "observations" and path and isinstance(path[-1], str):
-                notes.append(f"{title} is left out: a {part['type']} space is not supported.")
+                source.note(f"{title} is left out: a {part['type']} space is not supported.")
             else:
                 raise SeqrlError(f"{title} is a {part['type']} space. Encode it as numbers.")
         spaces[name] = Space(leaves=tuple(leaves))
-    return spaces, notes
+    return spaces
 
 
-def _steps(episode: Mapping[str, Any], spaces: Mapping[str, Space]) -> dict[str, Any]:
+def _steps(
+    source: Source, episode: Mapping[str, Any], spaces: Mapping[str, Space], extras: Extras | None
+) -> Fields:
     """The fields of a stored episode, in the form that its spaces declare."""
-    fields = {name: episode[name] for name in ("rewards", "terminations")}
+    fields = {
+        "rewards": episode["rewards"],
+        "terminations": {"terminations": episode["terminations"]},
+    }
     for field, name in ROLES.items():
         stored, space = episode[field], spaces.get(name)
         fields[field] = (
@@ -147,16 +167,47 @@ def _steps(episode: Mapping[str, Any], spaces: Mapping[str, Space]) -> dict[str,
         )
     actions = spaces.get("action_space")
     if actions and any(leaf.categorical for leaf in actions.leaves):
-        masks = keys.find(episode.get("infos", {}), "legal_actions")
-        if masks is not None:
-            fields["legal_actions"] = masks
+        infos = episode.get("infos", {})
+        if key := name_of("legal_actions", infos):
+            fields["legal_actions"] = _masks(source, infos[key], actions, len(fields["rewards"]))
+    if extras and extras.has_probabilities:
+        fields["probabilities"] = source.load(episode[PROBABILITIES], PROBABILITIES)[:-1]
     return fields
 
 
-def _array(stored: Any, leaf: Leaf) -> Any:
-    for key in leaf.path:
+def _masks(source: Source, stored: Any, space: Space, steps: int) -> Tree:
+    """Gymnasium's masks, which are nested as the space is, in the order of its categories."""
+    binary = not space.leaves[0].path and space.leaves[0].kind == "multi_binary"
+    if not isinstance(stored, Mapping) and not binary:
+        return stored
+    parts: list[Any] = []
+    for leaf in (x for x in space.leaves if x.categorical):
+        try:
+            mask = _member(stored, leaf.path)
+        except KeyError:
+            mask = None
+        if isinstance(mask, Mapping):  # a MultiDiscrete has one for each element
+            by_path = dict(walk(mask))
+            parts += [by_path[x] for x in in_order(by_path)]
+        elif mask is None or mask.dtype == object:
+            parts.append(np.ones((steps, sum(Space(leaves=(leaf,)).categories)), bool))
+        elif leaf.kind == "multi_binary" and math.prod(mask.shape[1:]) == leaf.size:
+            forced = source.load(mask, "action_mask")  # 0, 1, or 2 for either
+            parts.append(np.stack([forced != 1, forced != 0], axis=-1))
+        else:
+            parts.append(mask)
+    return tuple(parts)
+
+
+def _member(stored: Any, path: Sequence[Key]) -> Any:
+    for key in path:
         item = f"{TUPLE_ITEM}{key}"
         stored = stored[item if isinstance(key, int) and item in stored else str(key)]
+    return stored
+
+
+def _array(stored: Any, leaf: Leaf) -> Any:
+    stored = _member(stored, leaf.path)
     if leaf.kind == "text":
         texts = stored if isinstance(stored, np.ndarray) else stored.value()
         # One byte more than the limit is enough for a refusal, and bounds the array.
@@ -211,4 +262,5 @@ def _restored(data: Dataset, extras: Extras) -> Dataset:
         continuing=data.continuing or extras.continuing,
         d4rl_rewards=extras.d4rl_rewards,
         env_id=extras.env_id,
+        reading=extras.reading,
     )

@@ -1,8 +1,10 @@
 """Writing Minari's HDF5 storage, with raw images, so that nothing is lost."""
 
+import io
 import json
 import re
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import h5py
@@ -10,7 +12,7 @@ import numpy as np
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.formats import minari_spaces
-from seqrl.data.formats.minari import MAIN_FILE, METADATA, TUPLE_ITEM, Extras
+from seqrl.data.formats.minari import MAIN_FILE, METADATA, PROBABILITIES, TUPLE_ITEM, Extras
 from seqrl.data.spaces import Key, Leaf, Space
 from seqrl.data.text import as_strings
 
@@ -29,7 +31,7 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
     finals = None
     if data.final_observations is not None:
         finals = data.observation_space.split(data.final_observations, "final_observations")
-    with h5py.File(folder / MAIN_FILE, "w", track_order=True) as file:
+    with _Output(folder / MAIN_FILE, "w+") as out, h5py.File(out, "w", track_order=True) as file:
         for number, (start, end) in enumerate(zip(data.starts, data.ends, strict=True)):
             episode = file.create_group(f"episode_{number}")
             episode.attrs.update(id=number, total_steps=end - start)
@@ -53,6 +55,12 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
             episode["truncations"] = last & ~data.terminated[number]
             if data.legal_actions is not None:
                 _write_with_end(episode, "infos/action_mask", data.legal_actions[start:end], True)
+            if data.probabilities is not None:
+                _write_with_end(episode, PROBABILITIES, data.probabilities[start:end], 1)
+            if out.error:
+                break
+    if out.error:
+        raise out.error
     extras = Extras(
         observation_space=data.observation_space,
         action_space=data.action_space,
@@ -62,6 +70,8 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
         continuing=data.continuing,
         d4rl_rewards=data.d4rl_rewards,
         env_id=data.env_id,
+        has_probabilities=data.probabilities is not None,
+        reading=data.reading,
     )
     name = re.sub(r"[^-\w]", "_", name)
     images = any(leaf.kind == "image" for leaf in observation_space.leaves)
@@ -78,6 +88,28 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
         "seqrl": json.loads(extras.model_dump_json()),
     }
     (folder / METADATA).write_text(json.dumps(metadata))
+
+
+class _Output(io.FileIO):
+    """Keeps a failure, such as a full disk, from HDF5, which crashes on closing after one."""
+
+    error: OSError | None = None
+
+    def write(self, content: Any, /) -> int:
+        rest = whole = memoryview(content).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error.with_traceback(None)  # whose frame would outlive HDF5's buffer
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return 0
 
 
 def _write_with_end(episode: h5py.Group, name: str, rows: np.ndarray, end: object) -> None:

@@ -2,10 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from seqrl.data.dataset import Dataset
-from seqrl.data.formats import hdf5, keys
-from seqrl.data.formats.episodes import join_episodes, length, noted
-from seqrl.data.formats.source import Source
+from seqrl.data.fields import name_of
+from seqrl.data.formats import hdf5
+from seqrl.data.formats.episodes import join_episodes
+from seqrl.data.formats.flat import length, split_rows
+from seqrl.data.formats.members import Fields, find_fields
+from seqrl.data.formats.source import Source, mapped
 from seqrl.errors import SeqrlError
 
 
@@ -19,23 +24,29 @@ def read(source: Source) -> Dataset:
     demos = file["data"]
     names = demos.numbered("demo_")
     lengths = [length(demos[name]["actions"]) for name in names]
-    data = join_episodes(source, lengths, (_episode(source, demos[name]) for name in names))
+    episodes = (_episode(source, demos[name]) for name in names)
     if "mask" in file:
-        data = noted(data, f"All demos are read, whatever their split ({', '.join(file['mask'])}).")
-    return data
+        source.note(f"All demos are read, whatever their split ({', '.join(file['mask'])}).")
+    return split_rows(source, *join_episodes(source, lengths, episodes, only_ids=True))
 
 
-def _episode(source: Source, demo: hdf5.Group) -> dict[str, Any]:
-    if "obs" not in demo:
+def _episode(source: Source, demo: hdf5.Group) -> Fields:
+    if name_of("observations", set(demo) - {"states"}) is None:
         raise SeqrlError(
             "Its demos have no 'obs', and 'states' is the simulator's state, not an observation. "
             "Extract observations first, with robomimic's dataset_states_to_obs.py."
         )
-    fields = keys.fields(demo)
+    fields = find_fields(source, demo)
+
+    def last(array: Any) -> np.ndarray:
+        return source.load(array, "a demo")[-1:]
+
+    if "next_observations" in fields:
+        fields["final_observations"] = mapped(last, fields.pop("next_observations"))
     if "success" in demo.attributes:
-        fields["terminations"] = demo.attributes["success"].reshape(1)
-    elif "endings" in fields and "rewards" in fields:
+        fields["terminations"] = {"success": np.asarray(demo.attributes["success"], bool)}
+    elif "dones" in demo and "rewards" in fields:
         # `dones` may be set on every demo's last step. Only with a reward does it mean success.
-        last = [source.load(fields[field], field)[-1:] for field in ("endings", "rewards")]
-        fields["terminations"] = (last[0] != 0) & (last[1] > 0)
+        done, reward = (last(x).item() for x in (demo["dones"], fields["rewards"]))
+        fields["terminations"] = {"dones": np.asarray(done != 0 and reward > 0)}
     return fields

@@ -3,9 +3,9 @@
 import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from seqrl.data import storage
 from seqrl.data.options import LogOptions
+from seqrl.data.spaces import Tree, nest, walk
 from seqrl.errors import SeqrlError
 
 ALWAYS_ALLOWED_BYTES = 2**28
@@ -33,7 +34,8 @@ class Source(ExitStack):
 
     def __init__(self, path: Path, options: LogOptions) -> None:
         super().__init__()
-        self.path, self.options, self.continuing = path, options, options.continuing
+        self.path, self.options = path, options
+        self.notes: list[str] = []
         self._files: set[Path] = set()
         self._stored = self._unpacked = 0
         expansion = os.environ.get("SEQRL_MAX_EXPANSION", str(MAX_EXPANSION))
@@ -48,6 +50,10 @@ class Source(ExitStack):
             return b""
         with self.path.open("rb") as file:
             return file.read(8)
+
+    def note(self, *notes: str) -> None:
+        """Tell the user of a decision, once."""
+        self.notes += [x for x in notes if x not in self.notes]
 
     def file(self, path: Path) -> Path:
         """`path`, now counted as part of the dataset."""
@@ -72,7 +78,7 @@ class Source(ExitStack):
             )
 
     def allocate(self, shape: Sequence[int], dtype: np.dtype, name: str) -> np.ndarray:
-        if dtype.kind not in "biufS":
+        if dtype.kind not in "biufSU":
             raise SeqrlError(f"{name} holds values of type {dtype}. Store it as plain numbers.")
         self.spend(math.prod(shape) * dtype.itemsize)
         return storage.allocate(shape, dtype.newbyteorder("="))
@@ -83,3 +89,10 @@ class Source(ExitStack):
         out = self.allocate(array.shape, array.dtype, name)
         array.read_into(out)
         return out
+
+    def load_all(self, fields: Mapping[str, Tree]) -> dict[str, Tree]:
+        return {name: mapped(partial(self.load, name=name), x) for name, x in fields.items()}
+
+
+def mapped(function: Callable[[Any], Any], tree: Tree) -> Tree:
+    return nest({path: function(array) for path, array in walk(tree)})

@@ -1,0 +1,123 @@
+"""What the arrays of a file show about where episodes end."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from seqrl.data.boundaries import KINDS, Evidence
+from seqrl.data.chunking import flags_at
+from seqrl.data.formats.members import Fields, is_certain
+from seqrl.data.formats.source import Source
+from seqrl.errors import SeqrlError
+
+
+def gather_flags(source: Source, fields: Fields, rows: int, episode: int | None = None) -> Evidence:
+    """From the flags, row numbers and lengths of a flat log, or of one listed `episode`."""
+    evidence, by_episode = Evidence(rows), []
+    if episode is not None:
+        evidence.locate = f"episode {episode}, step {{}}".format
+    for kind in KINDS:
+        for name, stored in fields.get(kind, {}).items():
+            values = source.load(stored, name)
+            if episode is not None and values.size == rows + 1 and not _is_list(values):
+                values = _by_step(kind, values.reshape(-1))
+            if values.size == rows and values.ndim:
+                _add(evidence, kind, name, values)
+            elif _is_list(values) or kind == "beginnings":
+                if values.ndim and (is_certain(kind, name) or _spans(kind, values, rows)):
+                    _add(evidence, kind, name, values)
+            elif kind != "continues" or values.ndim or not values:  # a scalar discount is no flag
+                by_episode.append((kind, name, values))
+    if "lengths" in fields:
+        _add_lengths(evidence, source.load(fields["lengths"], "lengths"), episode is None)
+    for kind, name, values in by_episode:
+        last = flags_at(np.array([-1]), rows)
+        if episode is None or values.size > 1:
+            last |= evidence.flagged()
+            if len(ids := source.load(fields.get("ids", np.zeros(0)), "ids").reshape(-1)) == rows:
+                last[:-1] |= ids[1:] != ids[:-1]
+        if values.size == last.sum():
+            flags = np.full(rows, kind == "continues")
+            flags[last] = values.reshape(-1)
+            evidence.add(kind, name, flags)
+        elif values.ndim and is_certain(kind, name):
+            raise SeqrlError(
+                f"{name} has shape {values.shape}, and there are {rows:,} steps"
+                f"{'' if episode is None else f' in episode {episode}'}. Give one flag a step."
+            )
+    return evidence
+
+
+def _is_list(values: np.ndarray) -> bool:
+    """Of row numbers, as opposed to flags or discounts."""
+    return values.dtype.kind in "iuf" and bool((values > 1).any())
+
+
+def _spans(kind: str, numbers: np.ndarray, rows: int) -> bool:
+    """Row numbers reach an end of the log, and the coordinates of a `start` hardly ever do."""
+    first, last = numbers.flat[0] == 0, rows - 1 <= numbers.flat[-1] <= rows
+    return {"beginnings": first, "endings": last, "resets": first or last}.get(kind, False)
+
+
+def _by_step(kind: str, values: np.ndarray) -> np.ndarray:
+    """From T + 1 flags, which go with the observations unless the last is only padding."""
+    padded = bool(values[-2]) != (kind == "continues")
+    return values[:-1] if padded or kind == "beginnings" or values[0] > values[1] else values[1:]
+
+
+def _add(evidence: Evidence, kind: str, name: str, values: np.ndarray) -> None:
+    if kind == "continues" and evidence.flags:
+        zeros = values.reshape(-1) == 0
+        if 2 * (zeros[1:] & zeros[:-1]).sum() > zeros.sum():
+            return  # zeros in long runs select rows, and end no episodes
+    try:
+        evidence.add(kind, name, values)
+    except SeqrlError:
+        if is_certain(kind, name):
+            raise
+
+
+def _add_lengths(evidence: Evidence, lengths: np.ndarray, needed: bool) -> None:
+    ends = np.cumsum(lengths[lengths > 0])
+    if lengths.ndim and len(ends) and ends[-1] == evidence.rows:
+        evidence.add("endings", "lengths", flags_at(ends.astype(int) - 1, evidence.rows))
+    elif needed and not evidence.flags and lengths.ndim and len(lengths) != evidence.rows:
+        raise SeqrlError(
+            f"The lengths of its episodes add up to {lengths.sum():,}, and there are "
+            f"{evidence.rows:,} actions. List the steps of every episode."
+        )
+
+
+def combined_ids(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """[N] For each row, the first row that agrees with it in all `columns`."""
+    ids = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        codes = np.unique(column.reshape(-1), return_inverse=True)[1]
+        _, first, codes = np.unique(ids * len(ids) + codes, True, True)
+        ids = first[codes]
+    return ids
+
+
+def interleaved_order(
+    evidence: Evidence, follows: Callable[[np.ndarray, np.ndarray], np.ndarray] | None
+) -> np.ndarray | None:
+    """[N] The rows by episode, if episodes take turns. None if an id that returns is a new one.
+
+    `follows` says which of some rows lead to some others, where the log shows that.
+    """
+    ids = evidence.ids
+    if ids is None or (ids[1:] >= ids[:-1]).all():
+        return None
+    order = np.argsort(ids, kind="stable")
+    same = ids[order[1:]] == ids[order[:-1]]
+    seams = same & (np.diff(order) > 1)
+    before, after, flagged = order[:-1][seams], order[1:][seams], evidence.flagged()
+    if evidence.counter is not None:
+        joined = evidence.counter[after] > evidence.counter[before]
+    elif follows:
+        joined = follows(before, after)
+    else:
+        runs = (ids[1:] != ids[:-1]).sum()
+        all_flagged = 2 * flagged[order[:-1][~same]].sum() > (~same).sum()
+        joined = ~flagged[before] & (all_flagged or 2 * runs > len(ids))
+    return order if 2 * joined.sum() > len(joined) else None

@@ -1,0 +1,125 @@
+"""Which members of a group of arrays hold which field. Other members are never opened."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from seqrl.data.boundaries import PADDED
+from seqrl.data.fields import (
+    ABOUT_THE_ACTION,
+    FROM_THE_ACTION,
+    SYNONYMS,
+    flags_among,
+    name_of,
+    plain,
+)
+from seqrl.data.formats.source import Source
+from seqrl.data.spaces import Key, Tree, nest, walk
+from seqrl.errors import SeqrlError
+
+Fields = dict[str, Any]
+"""Arrays, in memory or `Stored`, under the keys of `SYNONYMS`. Under each kind of end flag there
+is a dict of arrays by their names."""
+
+NESTED = {"next", "info", "infos", "collector", "extras", "env_infos", "agent_infos"}
+WRAPPERS = {"data", "meta", "steps"}  # their members count as the group's own
+OPTIONAL = ("probabilities", "log_probabilities", "ids", "streams", "counters", "lengths", "valid")
+# Dreamer keeps each part of the observation under a key of its own, beside these.
+BOOKKEEPING = re.compile(r"(log|dyn|enc|dec)_.*|id|stepid|consec|physics|infos?")
+BESIDE_THE_OBSERVATION = ("achieved_goal", "desired_goal", "image")
+
+
+def has_actions(group: Any) -> bool:
+    return isinstance(group, Mapping) and name_of("actions", _openers(group)) is not None
+
+
+def find_fields(source: Source, group: Mapping[str, Any]) -> Fields:
+    members, fields = _openers(group), Fields()
+    names = {field: name for field in SYNONYMS if (name := name_of(field, members))}
+    kinds = flags_among(members)
+    if "is_first" in members and ("stepid" in members or {"id", "reset"} <= members.keys()):
+        # DreamerV3, whose layout the values do not show if the rewards at both ends are zero.
+        source.options = source.options.replace(reward_next_row=True)
+        kinds.pop("reset", None)
+    for field, name in names.items():
+        value = _array_or_none(members[name]) if field in OPTIONAL else members[name]()
+        if value is not None:
+            fields[field] = value
+    for name, kind in kinds.items():
+        if (value := _array_or_none(members[name])) is not None:
+            fields.setdefault(kind, {})[name] = value
+        elif is_certain(kind, name):
+            raise SeqrlError(f"{name} is no array of plain numbers. Store one flag a step.")
+    if PADDED & members.keys() and not isinstance(fields.get("observations"), Mapping):
+        others = [x for x in members if x not in kinds and x not in names.values()]
+        fields |= _dreamer_observations(members, names.get("observations"), others)
+    for field in ("observations", "actions"):
+        if field not in fields:
+            raise SeqrlError(
+                f"It has no {field}: its keys are {list(group)!s:.300}. Store them under one of "
+                f"the names {', '.join(SYNONYMS[field].split())}."
+            )
+    for field in fields.keys() & {"observations", "next_observations", "actions"}:
+        fields[field] = _without_leaks(source, field, fields[field])
+    return fields
+
+
+def is_certain(kind: str, name: str) -> bool:
+    """Whether the key must be an end flag. One such as `start` may well hold something else."""
+    return kind != "successes" and bool(flags_among([name], loosely=False))
+
+
+def leaks(field: str, name: str) -> bool:
+    """Whether a part of `field` holds what a policy cannot know, or cannot choose."""
+    key = plain(name)
+    if field == "actions":
+        return bool(ABOUT_THE_ACTION.search(key))
+    later = ("next_observations", "probabilities", "log_probabilities")
+    return bool(FROM_THE_ACTION.search(key)) or any(name_of(x, [name]) for x in later)
+
+
+def in_order(names: Iterable[Any]) -> list[Any]:
+    """Sorted, with 2 before 10."""
+    return sorted(names, key=lambda x: re.sub(r"\d+", lambda n: n[0].zfill(20), str(x)))
+
+
+def _openers(group: Mapping[str, Any]) -> dict[str, Any]:
+    members = {name: partial(group.__getitem__, name) for name in group}
+    for name in [x for x in members if x in NESTED or x in WRAPPERS]:
+        with suppress(SeqrlError):  # infos may hold anything
+            if isinstance(inner := group[name], Mapping):
+                prefix = "" if name in WRAPPERS else f"{name}/"
+                del members[name]
+                members = {prefix + x: partial(inner.__getitem__, x) for x in inner} | members
+    return members
+
+
+def _array_or_none(opener: Any) -> Any:
+    with suppress(SeqrlError):
+        if hasattr(value := opener(), "dtype") and value.dtype.kind in "biufSU":
+            return value
+    return None
+
+
+def _dreamer_observations(members: dict[str, Any], whole: str | None, others: list[str]) -> Fields:
+    unused = (BOOKKEEPING.fullmatch, ABOUT_THE_ACTION.search)
+    others = [x for x in others if "/" not in x and not any(f(plain(x)) for f in unused)]
+    others = [x for x in others if whole is None or x in BESIDE_THE_OBSERVATION]
+    parts = {x: array for x in others if (array := _array_or_none(members[x])) is not None}
+    return {"observations": ({whole: members[whole]()} if whole else {}) | parts} if parts else {}
+
+
+def _without_leaks(source: Source, field: str, tree: Tree) -> Tree:
+    if not isinstance(tree, Mapping):
+        return tree
+    kept: dict[tuple[Key, ...], Any] = {}
+    for key in tree:
+        if not leaks(field, key):
+            kept |= dict(walk(tree[key], (key,)))
+        elif field != "next_observations":
+            source.note(f"{field}.{key} is left out, as it comes from the action or after it.")
+    if not kept:
+        raise SeqrlError(f"Its {field} hold no arrays that can be used. Store plain numbers.")
+    return nest(kept)
