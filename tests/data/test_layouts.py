@@ -19,6 +19,7 @@ ACTIONS, REWARDS = RANDOM.normal(size=(5, 30, 2)), RANDOM.normal(size=(5, 30))
 LENGTHS = np.array([30, 12, 29, 7, 30])
 REAL = np.arange(30) < LENGTHS[:, None]
 LAST = np.arange(30) == LENGTHS[:, None] - 1
+FLAGS = np.arange(30) == np.array([4, 11, 20, 6, 15])[:, None]
 ENDED = s.TERMINALS | s.TIMEOUTS
 writers = pytest.mark.parametrize("write", [s.write_npz, s.write_hdf5, s.write_pickle])
 
@@ -74,10 +75,32 @@ def test_a_vector_environment_is_read_along_its_time_axis(records, tmp_path):
 
 
 def test_a_vector_environment_whose_flags_come_late_is_refused(tmp_path):
-    arrays = {"obs": WALKS[:, :30] + 50 * ~REAL[..., None], "actions": ACTIONS}
-    arrays = {k: x.swapaxes(0, 1) for k, x in (arrays | {"dones": np.roll(LAST, 1, 1)}).items()}
-    with pytest.raises(SeqrlError, match="jump a row before"):
+    observations = WALKS[:, :30] + 50 * FLAGS.cumsum(1)[..., None]
+    arrays = {"obs": observations, "actions": ACTIONS, "dones": FLAGS}
+    arrays = {name: x.swapaxes(0, 1) for name, x in arrays.items()}
+    with pytest.raises(SeqrlError, match="name them episode_starts"):
         load_dataset(s.write_npz(tmp_path / "log", arrays))
+    arrays["episode_starts"] = arrays.pop("dones")
+    assert load_dataset(s.write_npz(tmp_path / "log", arrays)).lengths[:2].tolist() == [4, 26]
+
+
+@pytest.mark.parametrize("axes", [(0, 0), (0, 1)])
+def test_the_step_that_resets_a_vector_environment_is_left_out(axes, tmp_path):
+    resets = np.roll(FLAGS, 1, 1)
+    observations = WALKS[:, :30] + 50 * np.roll(FLAGS, 2, 1).cumsum(1)[..., None]
+    arrays = {"obs": observations, "actions": ACTIONS, "rewards": REWARDS * ~resets, "dones": FLAGS}
+    data = load_dataset(
+        s.write_npz(tmp_path / "log", {k: x.swapaxes(*axes) for k, x in arrays.items()})
+    )
+    assert_same_tree((data.observations, data.rewards), (observations[~resets], REWARDS[~resets]))
+    assert data.lengths[:4].tolist() == [5, 24, 12, 17]
+
+
+def test_numbered_states_may_be_padded_with_zeros(tmp_path):
+    states = (np.arange(30) % 4) * REAL
+    arrays = {"obs": states, "actions": 1 * REAL, "rewards": 0.0 * REAL, "dones": 0 * REAL}
+    arrays = {name: x[[0, 1, 3]] for name, x in arrays.items()}
+    assert load_dataset(s.write_npz(tmp_path / "log", arrays)).lengths.tolist() == [30, 12, 7]
 
 
 def test_an_unclear_time_axis_is_refused_until_lengths_are_given(tmp_path):
@@ -89,7 +112,7 @@ def test_an_unclear_time_axis_is_refused_until_lengths_are_given(tmp_path):
 
 
 @pytest.mark.parametrize("values", [WALKS, NOISE])
-@pytest.mark.parametrize("marks", [{"rewards": REWARDS[0]}, {}])
+@pytest.mark.parametrize("marks", [{"rewards": REWARDS[0], "mask": REAL.T}, {}])
 def test_a_flat_log_of_matrices_stays_flat(values, marks, tmp_path):
     arrays = {"obs": values[:, :30].swapaxes(0, 1), "actions": REWARDS.T, "dones": LAST[1]}
     data = load_dataset(s.write_npz(tmp_path / "log", arrays | marks))

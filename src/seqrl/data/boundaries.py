@@ -55,7 +55,7 @@ class Evidence:
             values = self._listed(kind, name, values)
         elif kind == "continues":
             values = values != 0  # a discount may lie between 0 and 1
-        elif len(wrong := np.flatnonzero((values != 0) & (values != 1))):
+        elif values.dtype != bool and len(wrong := np.flatnonzero((values != 0) & (values != 1))):
             raise SeqrlError(
                 f"{name} is {values[wrong[0]]} at {self.locate(int(wrong[0]))}. Use only 0 and 1."
             )

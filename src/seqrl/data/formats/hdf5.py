@@ -77,9 +77,13 @@ class Group(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         first, _, rest = name.partition("/")  # a step at a time, so that every link is checked
-        if first not in self:
-            raise KeyError(name)
-        if self.node.links.get_info(first.encode()).type != h5l.TYPE_HARD:
+        try:
+            link = self.node.links.get_info(first.encode())
+        except RuntimeError:
+            if first in self:
+                raise
+            raise KeyError(name) from None
+        if link.type != h5l.TYPE_HARD:
             raise _outside(name)
         self.source.spend(NODE_COST)
         node = h5o.open(self.node, first.encode())

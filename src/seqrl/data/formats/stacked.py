@@ -4,12 +4,13 @@ A flat log of matrices can have the same shapes, so the values decide.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from seqrl.data.boundaries import KINDS
 from seqrl.data.fields import plain
-from seqrl.data.formats.members import Fields
+from seqrl.data.formats.members import Fields, is_certain
 from seqrl.data.formats.source import Source, mapped
 from seqrl.data.spaces import Tree, nest, walk
 from seqrl.errors import SeqrlError
@@ -31,7 +32,11 @@ def unstacked(source: Source, fields: Fields, listed: bool = False) -> list[Fiel
     fitting = {(first, second), (first, second + 1), (first + 1, second)}
     if second < 2 or not first or any(x.shape[:2] not in fitting for x in actions + observations):
         return None
-    numbers = {k: x for k, x in walk(fields) if k[0] in ("rewards", *KINDS)}
+    numbers = {
+        path: x
+        for path, x in walk(fields)
+        if path[0] == "rewards" or (path[0] in KINDS and is_certain(*map(str, path)))
+    }
     by_step = any(_has_cells(x, first, second) for x in numbers.values())
     by_row = {k[0] for k, x in numbers.items() if x.shape in ((first,), (first, 1))}
     if not by_step and ("rewards" in by_row or all(len(x.shape) == 2 for x in observations)):
@@ -54,18 +59,21 @@ def unstacked(source: Source, fields: Fields, listed: bool = False) -> list[Fiel
         fields = mapped(lambda x: x.swapaxes(0, 1) if x.ndim > 1 else x, fields)
         first, second, flagged = second, first, flagged.T
     lengths = _lengths(fields, flagged)
-    if axis == 0 and "next_observations" not in fields:
-        _check_resets(fields["observations"], flagged & (np.arange(second) < lengths[:, None] - 1))
+    real = np.arange(second) < lengths[:, None]
+    inner = flagged & np.roll(real, -1, 1)
+    real &= ~_resets(fields, inner, axis == 0)
     layout = "steps, environments" if axis == 0 else "episodes, steps"
     source.note(f"The arrays are read as ({layout}, ...).")
-    if padding := first * second - lengths.sum():
-        source.note(f"{padding:,} rows of padding after the ends of episodes are left out.")
+    if not real.all():
+        source.note(f"{(~real).sum():,} rows after the ends of episodes are no steps.")
     arrays = {k: x for k, x in walk(fields) if x.shape[:1] == (first,) and k[0] != "lengths"}
 
     def part(array: np.ndarray, row: int) -> np.ndarray:
         if array.ndim < 2 or array.shape[1] not in (second, second + 1):
             return array[row, ...]
-        return array[row, : lengths[row] + array.shape[1] - second]
+        rows = array[row, : lengths[row] + array.shape[1] - second]
+        kept = np.append(real[row, : lengths[row]], True)[: len(rows)]
+        return rows if kept.all() else rows[kept]
 
     return [nest({path: part(x, row) for path, x in arrays.items()}) for row in range(first)]
 
@@ -192,35 +200,41 @@ def _lengths(fields: Fields, flagged: np.ndarray) -> np.ndarray:
 def _unpadded(fields: Fields, episodes: int, steps: int) -> np.ndarray:
     """[E] The steps before the rows at the end that hold only zeros or NaN."""
 
-    def filled(tree: Tree) -> np.ndarray:
-        arrays = [x.reshape(*x.shape[:2], -1) for _, x in walk(tree) if x.dtype.kind in "biuf"]
-        used: Any = np.array([[((y != 0) & (y == y)).any(1) for y in x] for x in arrays]).any(0)
-        return (
-            np.where(used.any(1), used.shape[1] - used[:, ::-1].argmax(1), 0)
-            + steps
-            - used.shape[1]
-        )
+    def filled(array: np.ndarray) -> np.ndarray:
+        used: Any = np.array([((x != 0) & (x == x)).reshape(len(x), -1).any(1) for x in array])
+        return np.where(used.any(1), steps - used[:, ::-1].argmax(1), 0)
 
-    first = next(walk(fields["observations"]))[1]
-    if first.ndim == 2 and first.dtype.kind != "f":  # zero is a state like any other
-        return np.full(episodes, steps)
-    floats = [x for k in ("actions", "rewards") for _, x in walk(fields.get(k, ()))]
-    floats = [x for x in floats if x.dtype.kind == "f" and x.shape[:2] == (episodes, steps)]
-    lengths = np.max([filled(x) for x in (fields["observations"], *floats)], axis=0).clip(0)
-    return lengths if lengths.any() else np.full(episodes, steps)
+    arrays = [x for _, x in walk(fields["observations"]) if x.dtype.kind in "biuf"]
+    states = all(x.ndim == 2 and x.dtype.kind != "f" for x in arrays)
+    for _, array in walk((fields["actions"], fields.get("rewards", ()))):
+        # Categories may be padded with −1.
+        if array.shape[:2] == (episodes, steps) and (states or array.dtype.kind == "f"):
+            arrays.append(array)
+    lengths = np.max([filled(x) for x in arrays], axis=0)
+    # Zero is also a state like any other, so only many of them are padding.
+    padded = 2 * (lengths < steps - 1).sum() > episodes if states else lengths.any()
+    return lengths if padded else np.full(episodes, steps)
 
 
-def _check_resets(observations: Tree, flagged: np.ndarray) -> None:
-    """Vector environments differ in whether the reset comes before, at or after the flag."""
-    array = next(walk(observations))[1]
+def _resets(fields: Fields, flagged: np.ndarray, vector: bool) -> np.ndarray:
+    """[E, T] The steps that only reset an environment, as Gymnasium's vectors take after a flag.
+
+    The observation shows where the reset is. Others put their flags a row after it.
+    """
+    array, resets = next(walk(fields["observations"]))[1], np.zeros_like(flagged)
     envs, steps = (x[: SAMPLE**2] for x in np.nonzero(flagged[:, 1:-2]))
-    if len(envs) and array.dtype.kind == "f":
-        before, at, after = (
-            abs(array[envs, steps + i + 1] - array[envs, steps + i]).mean() for i in range(3)
+    if len(envs) < 3 or array.dtype.kind != "f":
+        return resets
+    before, at, after = (
+        abs(array[envs, steps + i + 1] - array[envs, steps + i]).mean() for i in range(3)
+    )
+    if after > 2 * max(before, at):
+        resets[:, 1:] = flagged[:, :-1]
+        earned = "rewards" in fields and fields["rewards"][resets].any()
+        return resets & (not earned)
+    if vector and before > 2 * max(at, after):
+        raise SeqrlError(
+            "The observations of its environments jump a row before the end flags. If those mark "
+            "first steps, name them episode_starts. Otherwise flag the last step of each episode."
         )
-        if max(before, after) > 2 * at:
-            raise SeqrlError(
-                "The observations of its environments jump a row "
-                f"{'before' if before > after else 'after'} the end flags do. Flag the last step "
-                "of each episode, and put the first observation of the next in the row below."
-            )
+    return resets
