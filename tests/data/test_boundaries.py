@@ -99,6 +99,11 @@ def test_an_id_that_is_used_again_is_a_new_episode(marks, load):
     assert_steps(load(STEPS | marks | {"episode": np.repeat([0, 1, 0], [3, 2, 4])}))
 
 
+def test_the_stretches_of_a_task_that_never_ends_are_not_terminated(load):
+    data = load(STEPS | {"episode_starts": [0, 3, 5]}, continuing=True)
+    assert (data.ends.tolist(), data.terminated.any()) == (s.ENDS, False)
+
+
 def test_an_observation_more_for_each_episode(load):
     data = load(
         s.flat_without("next_observations", **STEPS) | {"observations": np.vstack(s.WITH_FINALS)}
@@ -109,6 +114,11 @@ def test_an_observation_more_for_each_episode(load):
 RLDS = {"is_first": FIRST, "is_last": LAST, "is_terminal": TERMINAL}
 LAYOUTS = {
     "NaN": (after(ACTIONS, np.nan), after(s.REWARDS, np.nan), {"terminals": after(s.TERMINALS)}),
+    "NaN first": (
+        before(ACTIONS, np.nan),
+        before(s.REWARDS, np.nan),
+        {"terminals": TERMINAL, "timeouts": LAST},
+    ),
     "zeros": (after(ACTIONS), after(s.REWARDS), {"terminals": TERMINAL, "timeouts": LAST}),
     "RLDS": (after(ACTIONS), after(s.REWARDS), RLDS | {"discount": after(1.0 - s.TERMINALS)}),
     "RLDS with any last action": (after(ACTIONS, 0.7), after(s.REWARDS), RLDS),

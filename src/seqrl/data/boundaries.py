@@ -134,7 +134,8 @@ def _all_ends(
 ) -> np.ndarray:
     flagged, empty = evidence.flagged(), idle & _unearned(evidence, idle)
     # A flag on the last step, before the row of its final observation, belongs to that row.
-    early = flagged & np.append(empty[1:], False) & ~last
+    # If the log starts with such a row, they begin episodes instead.
+    early = flagged & np.append(empty[1:], False) & ~last & ~empty[0]
     if early.any() and (evidence.ids is None or last[1:][early[:-1]].all()):
         flagged = flagged & ~early | np.append(False, early[:-1])
     if evidence.ids is not None and (inside := flagged & ~last).any():

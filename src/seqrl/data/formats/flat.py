@@ -72,7 +72,7 @@ def split_rows(
     starts, ends = ends_of(episodes.last)
     unfinished = np.zeros(len(ends), bool) if listed else None
     terminated, notes = np.zeros(len(ends), bool), list[str]()
-    if evidence.flags or not options.continuing:
+    if not options.continuing or evidence.terminations is not None:
         terminated, notes = find_terminated(
             evidence, episodes, rewards, unfinished, options.short_episodes
         )
