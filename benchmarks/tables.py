@@ -1,4 +1,4 @@
-"""Time and memory to make a CSV of 20 columns ready to train, against DuckDB's bare read.
+"""Time and memory to make a CSV ready to train, against DuckDB's bare read.
 
 Each reading runs in a process of its own. The fastest of the repeats counts.
 """
@@ -7,6 +7,7 @@ import argparse
 import resource
 import sys
 import time
+import zlib
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -19,14 +20,19 @@ from seqrl.data.tables.sql import literal
 from seqrl.data.task import Task
 
 
-def write_csv(path: Path, rows: int) -> None:
-    names = [*(f"obs_{i}" for i in range(14)), *(f"action_{i}" for i in range(3)), "reward"]
+def write_csv(path: Path, rows: int, columns: int, dates: str | None) -> None:
+    names = [*(f"obs_{i}" for i in range(columns - 4)), "action", "reward"]
+    if columns >= 20:
+        names[-4:-1] = (f"action_{i}" for i in range(3))
     values = [f"hash(i, '{name}') % 2000000 / 1e5 - 10" for name in names]
-    columns = ", ".join(f"round({x}, 5) AS {name}" for x, name in zip(values, names, strict=True))
+    cells = ", ".join(f"round({x}, 5) AS {name}" for x, name in zip(values, names, strict=True))
+    time = "i % 1000 AS step"
+    if dates:
+        time = f"strftime(TIMESTAMP '2024-01-01' + to_seconds(i * 5), {literal(dates)}) AS time"
     partial = path.with_suffix(".partial")
     duckdb.execute("SET enable_progress_bar = false")
     duckdb.execute(
-        f"COPY (SELECT i // 1000 AS episode, i % 1000 AS step, {columns} FROM range({rows}) t(i)) "
+        f"COPY (SELECT i // 1000 AS episode, {time}, {cells} FROM range({rows}) t(i)) "
         f"TO {literal(str(partial))} (FORMAT csv)"
     )
     partial.replace(path)
@@ -63,12 +69,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--columns", type=int, default=20)
+    parser.add_argument("--dates", help="a time column, spelled like '%%d.%%m.%%Y %%H:%%M:%%S'")
     args = parser.parse_args()
-    path = cache_folder() / f"table-{args.rows}.csv"
+    spelling = zlib.crc32((args.dates or "").encode())
+    path = cache_folder() / f"table-{args.rows}-{args.columns}-{spelling}.csv"
     if not path.exists():
-        apart(write_csv, path, args.rows)
+        apart(write_csv, path, args.rows, args.columns, args.dates)
     print(f"{args.rows:,} rows, {path.stat().st_size / 1e6:,.0f} MB of CSV, ", end="")
-    print(f"{args.rows * 18 * 4 / 1e6:,.0f} MB as a dataset")
+    print(f"{args.rows * (args.columns - 2) * 4 / 1e6:,.0f} MB as a dataset")
     readers = {
         "seqrl, ready to train": ready_to_train,
         "DuckDB, into a table": into_table,

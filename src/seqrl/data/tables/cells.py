@@ -14,12 +14,12 @@ NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>"})
 FLAG_WORDS = dict.fromkeys(("false", "f", "no", "n"), 0) | dict.fromkeys(
     ("true", "t", "yes", "y"), 1
 )
-GROUP_MARKS = " \u00a0\u202f\u2019'"
+GROUP_MARKS = " \u2019'"
 NUMBER_START = re.compile(r"[-+−(<>~$€£¥\s]*[.,]?\d")
-MARKED_NUMBER = re.compile(r"[-+−]?([\d.,\s]{0,60})([.,])(\d+)([eE][-+]?\d+)?")
+MARKED_NUMBER = re.compile(r"[-+−(]?([\d.,\s]{0,60})([.,])(\d+)([eE][-+]?\d+)?[-)]?")
 # As NumPy, PyTorch and Python print them: [1. 2.], array([1, 2]), tensor(1.), (1, 2).
 PRINTED = re.compile(
-    r"(\(?(array|tensor|np\.\w+)\(|[\[(]*\[|\((?=.*,))[\[(\s]*([-+.\d]|n[ap]|Tr|Fa|ar)"
+    r"(\(?(array|tensor|np\.\w+)\(|[\[(]*\[|\((?=.*, |.*,\)))[\[(\s]*([-+.\d]|n[ap]|Tr|Fa|ar)"
 )
 NOT_ELEMENTS = r"(dtype|device|grad_fn)=[^,)]*|shape=\([^)]*\)|np\.\w+|array|tensor|[\[\](){},]"
 
@@ -94,13 +94,15 @@ def to_numbers(cells: pa.Array, dtype: Any, marks: Marks) -> np.ndarray:
     if marks.decimal == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
         with suppress(pa.ArrowInvalid):
             return to_numpy(pc.replace_substring(cells, marks.decimal, ".").cast(kind))
+    cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
+    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*)-$", r"-\1\2")  # as in accounts
     groups = GROUP_MARKS + ",.".replace(marks.decimal, "") * marks.grouped
     digits = (
         rf"(\d+|[1-9]\d{{0,2}}([{groups}]\d{{3}})+)([{marks.decimal}]\d*)?|[{marks.decimal}]\d+"
     )
-    valid = pc.match_substring_regex(cells, rf"^[-+−]?({digits})([eE][-+−]?\d+)?$")
+    valid = pc.match_substring_regex(cells, rf"^[-+]?({digits})([eE][-+]?\d+)?$")
     cells = pc.replace_substring_regex(cells.filter(valid), f"[{groups}+]", "")
-    cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".")
+    cells = pc.replace_substring(cells, ",", ".")
     numbers = np.full(len(valid), np.nan, dtype)
     numbers[to_numpy(valid)] = to_numpy(cells.cast(kind))
     return numbers

@@ -13,7 +13,7 @@ import pyarrow.csv
 from seqrl.data.tables.layout import HEAD_LINES, Layout, filled, find_layout, split
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.table import Part, Table, check_width
-from seqrl.data.tables.text import PIECE
+from seqrl.data.tables.text import PIECE, REMARKS
 from seqrl.errors import SeqrlError
 
 LONGEST_LINE = 2**21
@@ -79,6 +79,8 @@ def _parse(name: str, layout: Layout, before: int, piece: str) -> list[pa.Array]
 
 def _even(name: str, layout: Layout, line: int, row: list[str]) -> list[str]:
     used, named = filled(row), len(layout.names)
+    if len(row) < named and row[0].startswith(REMARKS):
+        return [""] * layout.width
     if used > layout.width or (used and len(row) < named):
         raise SeqrlError(
             f"{name} cannot be read: the table has {named} columns, but line {line} has "

@@ -12,15 +12,22 @@ import pyarrow as pa
 
 from seqrl.data.tables.sql import connect, literal
 from seqrl.data.tables.table import Part, Table, part_of, part_rows
+from seqrl.data.tables.text import REMARKS
 from seqrl.errors import SeqrlError
 
 LONGEST_RECORD = 2**26
 START = re.compile(r'\s*(\[\s*)?\{\s*"')
+REMARK = re.compile(f"\n({'|'.join(REMARKS)}).*")
+
+
+def without_remarks(piece: str) -> str:
+    return REMARK.sub("\n", f"\n{piece}")[1:]
 
 
 def open_json(name: str, pieces: Iterator[str], copy: Path) -> Table:
     import duckdb
 
+    pieces = map(without_remarks, pieces)
     with copy.open("w", encoding="utf-8", newline="") as file:
         file.write(start := next(pieces))
         file.writelines(pieces)

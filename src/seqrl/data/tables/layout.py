@@ -15,7 +15,7 @@ from seqrl.errors import SeqrlError
 
 SEPARATORS = "\t;|,"  # the comma last, since it also turns up in names and numbers
 HEAD_LINES = 200
-NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,' \u00a0\u202f\u2019]*([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,' \u00a0\u202f\u2019]*([eE][-+]?\d+)?[-)]?")
 
 
 class Layout(NamedTuple):

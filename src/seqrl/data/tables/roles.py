@@ -22,7 +22,7 @@ NEXT = {"next", "new", "prime", "tp1"}
 STEMS = re.compile(r"^(observations?|states?)")
 OTHER_STEPS = re.compile(r"_(next|prev|previous|last)(_\d+)*$")
 NUMERIC_TIME = re.compile(
-    r"((unix|epoch|elapsed|sim|log|run|test)_?)?(t|ts|time|time_?stamp|date_?time|unix|elapsed)"
+    r"((unix|epoch|elapsed|sim|log|run|test)_?)?(t|ts|time|time_?stamp|date(_?time)?|unix|elapsed)"
     r"(_(s|secs?|seconds|ms|us|ns|min|h|utc))?|seconds|secs|millis"
 )
 

@@ -111,7 +111,8 @@ def _open_file(path: Path, name: str, options: TableOptions, copy: Path) -> Tabl
     def text(size: int, longest: int = LONGEST_LINE) -> Any:
         return pieces(Source(path, options), options.encoding, name, longest, size)
 
-    if json_lines.START.match(next(text(100, json_lines.LONGEST_RECORD), "")):
+    first = next(text(2**12, json_lines.LONGEST_RECORD), "")
+    if json_lines.START.match(json_lines.without_remarks(first)):
         return json_lines.open_json(name, text(2**20, json_lines.LONGEST_RECORD), copy)
     return open_delimited(name, text, options)
 

@@ -13,6 +13,7 @@ from seqrl.data.formats.source import Source
 from seqrl.errors import SeqrlError
 
 PIECE = 2**21  # characters
+REMARKS = ("#", "//", "```")  # how lines start that people put among the data
 COMPRESSED = (".gz", ".bz2", ".zst", ".xz", ".zip")
 
 
