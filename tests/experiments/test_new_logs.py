@@ -125,6 +125,19 @@ def test_other_steps_and_units_are_refused(changes, message):
             use()
 
 
+def test_frames_on_another_scale_are_refused():
+    def frames(white):
+        pixels = np.random.default_rng(white).integers(2, size=(20, 8, 8), dtype="u1") * white
+        return seqrl.Dataset.from_arrays(
+            observations=pixels, actions=np.arange(20.0), continuing=True
+        )
+
+    task = seqrl.BC().task_of(frames(1))
+    assert comparable(frames(1), task).steps == 20
+    with pytest.raises(seqrl.SeqrlError, match="255"):
+        comparable(frames(255), task)
+
+
 def sensors(seed, change=lambda x: None):
     """The first is outdoors, the second indoors, the third a pressure, and the rest vibrations."""
     rng = np.random.default_rng(seed)

@@ -47,15 +47,17 @@ def job_settings(args: Namespace) -> dict[str, Any]:
 
 def job_data(args: Namespace, several: bool) -> "list[Log] | None":
     """With `several`, each DATA is a task of its own, and table options apply to the tables."""
+    from seqrl.data.options import LogOptions
     from seqrl.data.rereading import Log
 
     if not (several and len(args.data or ()) > 1):
         return [log_of(args, args.data)] if args.data else None
     from seqrl.data.tables.sources import is_table
 
-    if table_options(args).keys() - {"continuing"} and not any(map(is_table, args.data)):
+    given = table_options(args)
+    others = {name: x for name, x in given.items() if name in LogOptions.model_fields}
+    if others != given and not any(map(is_table, args.data)):
         raise SeqrlError("None of the datasets is a table. Leave out the table options.")
-    others = {"continuing": "continuing" in args}
     return [log_of(args, [x]) if is_table(x) else Log(x, others) for x in args.data]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.images import check_levels
 from seqrl.data.matching import counterparts, places_of
 from seqrl.data.naming import key_of, listed
 from seqrl.data.spaces import Leaf, Space, Tree
@@ -132,6 +133,8 @@ def _recoded(ours: Leaf, theirs: Leaf, array: np.ndarray, role: str) -> np.ndarr
     name = listed(ours.names) or ours.title(role)
     if ours.kind == "text" and ours.size != theirs.size:
         return as_bytes(as_strings(array), ours.size, name)
+    if ours.kind == "image" and ours.levels:
+        check_levels(ours, array)
     if ours.labels:
         values, places = np.unique(array, return_inverse=True)
         labels = [theirs.labels[x] for x in values] if theirs.labels else values.tolist()

@@ -39,12 +39,8 @@ class Log:
                 _check_reward(self.source, task)
             return self.source
         reading = task.reading if task else Reading()
-        options = dict(reading.options)
-        if task and task.continuing:  # which data that was no table does not record
-            options["continuing"] = True
-        if self.options.keys() & REWARD_SOURCES:
-            options = {name: x for name, x in options.items() if name not in REWARD_SOURCES}
-        reading = reading.replace(options=options)
+        if task and task.continuing:  # which a dataset made from arrays does not record
+            reading = reading.replace(options=reading.options | {"continuing": True})
         if (key := reading.model_dump_json()) not in self._read:
             self._read[key] = read_like(self.source, reading, **self.options)
         return self._read[key]
