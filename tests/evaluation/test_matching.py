@@ -37,7 +37,7 @@ def table():
     seen = Copy.lows + np.random.default_rng(0).random((400, 12), "f4")
     frame = pd.DataFrame(seen).add_prefix("obs_").sort_index(axis=1)
     frame = frame.assign(action_1=seen[:, 10], action_0=seen[:, 2], episode=range(400))
-    return seqrl.load_dataset(frame.assign(reward=0.0))
+    return seqrl.load_dataset(frame.assign(reward=0.0), observation_columns="obs_*")
 
 
 @pytest.mark.parametrize("env", [None, Copy])
