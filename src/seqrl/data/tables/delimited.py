@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 
 import pyarrow as pa
 import pyarrow.csv
@@ -13,54 +13,59 @@ import pyarrow.csv
 from seqrl.data.tables.layout import HEAD_LINES, Layout, filled, find_layout, split
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.table import Part, Table, check_width
-from seqrl.data.tables.text import PIECE, REMARKS
+from seqrl.data.tables.text import REMARKS
 from seqrl.errors import SeqrlError
 
-LONGEST_LINE = 2**21
+PIECE = 2**20  # characters
 Pieces = Callable[[int], Iterator[str]]  # the text, in pieces of about that many characters
 
 
-def open_delimited(name: str, pieces: Pieces, options: TableOptions) -> Table:
+def open_delimited(name: str, pieces: Pieces, most_rows: int, options: TableOptions) -> Table:
     lines = (line for piece in pieces(2**16) for line in io.StringIO(piece))
     head = list(islice(lines, HEAD_LINES + (options.header_line or 0)))
     layout = find_layout(head, options, name)
     check_width(name, layout.width)
     again = [x.removesuffix("\n") for x in head[layout.header.start : layout.header.stop]]
 
-    def body() -> Iterator[tuple[int, str]]:
-        """Pieces of the rows, each with the number of lines before it."""
-        line, skip = layout.header.stop, layout.header.stop
+    def body() -> Iterator[str]:
+        skip = layout.header.stop
         for piece in pieces(max(PIECE, 2**13 * layout.width)):
             *skipped, piece = piece.split("\n", skip)
-            if not (skip := skip - len(skipped)):
-                for text in filter(str.strip, again):  # joined exports repeat their header
-                    if text in piece:
-                        piece = re.sub(rf"(?m)^\ufeff?{re.escape(text)}$", "", piece)
-                yield line, piece
-                line += piece.count("\n")
+            skip -= len(skipped)
+            for text in filter(str.strip, again):  # joined exports repeat their header
+                if text in piece:
+                    piece = re.sub(rf"(?m)^\ufeff?{re.escape(text)}$", "", piece)
+            yield "" if skip else piece
+
+    def line_of(number: int, line: int) -> str:
+        """That line of the piece with that number, as an editor counts."""
+        before = sum(piece.count("\n") for piece in islice(body(), number))
+        return f"line {layout.header.stop + before + line}"
 
     def parts() -> Iterator[Part]:
-        return (partial(_parse, name, layout, *x) for x in body() if not x[1].isspace() and x[1])
+        for number, piece in enumerate(body()):
+            if piece and not piece.isspace():
+                yield partial(_parse, name, layout, piece, partial(line_of, number))
 
     def place(row: int) -> str:
-        for before, piece in body():
-            if row < (count := len(_parse(name, layout, before, piece)[0]) if piece.strip() else 0):
+        for number, piece in enumerate(body()):
+            count = len(_parse(name, layout, piece, str)[0]) if piece.strip() else 0
+            if row < count:
                 rows = split(io.StringIO(piece).readlines(), layout.separator)
-                starts = [a for (a, _), (_, x) in zip([(0, []), *rows], rows, strict=False) if x]
-                return f"line {before + starts[row] + 1}"
+                starts = [a for (a, _), (_, x) in pairwise([(0, []), *rows]) if x]
+                return line_of(number, starts[row] + 1)
             row -= count
         return "near the end"
 
-    most_rows = sum(piece.count("\n") + 1 for piece in pieces(PIECE))
     return Table(name, layout.names, parts, most_rows, place, layout.separator, layout.units)
 
 
-def _parse(name: str, layout: Layout, before: int, piece: str) -> list[pa.Array]:
+def _parse(name: str, layout: Layout, piece: str, line_of: Callable[[int], str]) -> list[pa.Array]:
     separator = layout.separator
     if '"' in piece and piece.count('"') % 2 and piece[piece.rindex('"') - 1] in f"{separator}\n":
-        line = before + piece.count("\n", 0, piece.rindex('"')) + 1
+        line = line_of(piece.count("\n", 0, piece.rindex('"')) + 1)
         raise SeqrlError(
-            f"{name} cannot be read: line {line} has a quote that is not closed. Close it, or "
+            f"{name} cannot be read: {line} has a quote that is not closed. Close it, or "
             "export the file again."
         )
     if separator != " " and not ('"' in piece and f'{separator} "' in piece):
@@ -70,20 +75,20 @@ def _parse(name: str, layout: Layout, before: int, piece: str) -> list[pa.Array]
             pass
     # Rows may differ in their trailing empty cells and their spaces, which Arrow does not allow.
     csv.writer(even := io.StringIO(), delimiter=separator, lineterminator="\n").writerows(
-        _even(name, layout, before + line, row)
+        _even(name, layout, partial(line_of, line), row)
         for line, row in split(io.StringIO(piece).readlines(), separator)
         if row
     )
     return _arrow(even.getvalue(), layout)
 
 
-def _even(name: str, layout: Layout, line: int, row: list[str]) -> list[str]:
+def _even(name: str, layout: Layout, line: Callable[[], str], row: list[str]) -> list[str]:
     used, named = filled(row), len(layout.names)
     if len(row) < named and row[0].startswith(REMARKS):
         return [""] * layout.width
     if used > layout.width or (used and len(row) < named):
         raise SeqrlError(
-            f"{name} cannot be read: the table has {named} columns, but line {line} has "
+            f"{name} cannot be read: the table has {named} columns, but {line()} has "
             f"{len(row)}. If the file was cut short or ends in a footer, remove that line. "
             "Otherwise quote values that contain the separator, or give --separator or "
             "--header-line."

@@ -8,9 +8,8 @@ SAMPLE = 200_000
 
 def intervals_of(times: np.ndarray, last: np.ndarray) -> np.ndarray:
     """Enough of those within episodes to tell what is usual."""
-    rows = np.arange(len(times) - 1)
-    if len(rows) > SAMPLE:
-        rows = np.random.default_rng(0).integers(len(rows), size=SAMPLE)
+    count, rng = len(times) - 1, np.random.default_rng(0)
+    rows = np.arange(count) if count <= SAMPLE else np.sort(rng.integers(count, size=SAMPLE))
     rows = rows[~last[rows]]
     return times[rows + 1] - times[rows]
 

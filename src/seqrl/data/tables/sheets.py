@@ -47,7 +47,7 @@ def open_sheets(source: Source, name: str, options: TableOptions) -> tuple[list[
 
 
 def _table(name: str, text: str, options: TableOptions) -> Table:
-    return open_delimited(name, lambda _: iter([text]), options)
+    return open_delimited(name, lambda _: iter([text]), text.count("\n"), options)
 
 
 def _shown(cell: Any) -> Any:

@@ -10,10 +10,10 @@ import pyarrow as pa
 from seqrl.data.formats.source import Source
 from seqrl.data.naming import listed, natural_order
 from seqrl.data.tables import json_lines, sheets
-from seqrl.data.tables.delimited import LONGEST_LINE, open_delimited
+from seqrl.data.tables.delimited import open_delimited
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.table import Table, part_of, part_rows, refusing_damage
-from seqrl.data.tables.text import COMPRESSED, pieces, suffix_of
+from seqrl.data.tables.text import COMPRESSED, TextFile, suffix_of
 from seqrl.errors import SeqrlError
 from seqrl.files import user_path
 
@@ -107,14 +107,11 @@ def _open_file(path: Path, name: str, options: TableOptions, copy: Path) -> Tabl
         raise SeqrlError(f"{name} is empty. Remove it, or export it again.")
     if start.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
         return _open_parquet(path, name)
-
-    def text(size: int, longest: int = LONGEST_LINE) -> Any:
-        return pieces(Source(path, options), options.encoding, name, longest, size)
-
-    first = next(text(2**12, json_lines.LONGEST_RECORD), "")
+    text = TextFile(path, name, options)
+    lines, first = text.most_lines(), next(text.pieces(2**12, json_lines.LONGEST_RECORD), "")
     if json_lines.START.match(json_lines.without_remarks(first)):
-        return json_lines.open_json(name, text(2**20, json_lines.LONGEST_RECORD), copy)
-    return open_delimited(name, text, options)
+        return json_lines.open_json(name, text.pieces(2**20, json_lines.LONGEST_RECORD), copy)
+    return open_delimited(name, text.pieces, lines, options)
 
 
 def _open_parquet(path: Path, name: str) -> Table:

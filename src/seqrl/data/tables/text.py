@@ -4,15 +4,18 @@ import io
 import lzma
 import zipfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from seqrl.data.formats.source import Source
+from seqrl.data.tables.options import TableOptions
 from seqrl.errors import SeqrlError
 
-PIECE = 2**21  # characters
+LONGEST_LINE = 2**21
 REMARKS = ("#", "//", "```")  # how lines start that people put among the data
 COMPRESSED = (".gz", ".bz2", ".zst", ".xz", ".zip")
 
@@ -22,41 +25,48 @@ def suffix_of(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
-def open_text(path: Path, encoding: str | None) -> io.TextIOWrapper:
-    try:
-        return io.TextIOWrapper(_open_bytes(path), encoding or "utf-8-sig")
-    except LookupError:
-        raise SeqrlError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
+@dataclass
+class TextFile:
+    path: Path
+    name: str
+    options: TableOptions
 
+    def pieces(self, size: int, longest: int = LONGEST_LINE) -> Iterator[str]:
+        """Of about `size` characters. Each ends at the end of a line, and outside quotes."""
+        encoding = self.options.encoding or "UTF-8"
+        try:
+            with io.TextIOWrapper(_open_bytes(self.path), encoding) as text:
+                while piece := text.read(size):
+                    lines = [piece]
+                    quotes = piece.count('"') if '"' in piece else 0
+                    while len(lines) == 1 or (quotes % 2 and lines[-1] and len(lines) < 1000):
+                        lines.append(text.readline(longest))
+                        quotes += lines[-1].count('"')
+                        if len(lines[-1]) == longest:
+                            raise SeqrlError(
+                                f"{self.name} has a line of more than {longest >> 20} MB, so it "
+                                "is damaged or no table. Give a file with one line a step."
+                            )
+                    yield "".join(lines).removeprefix("\ufeff")
+        except UnicodeError:
+            raise SeqrlError(
+                f"{self.name} is not {encoding} text. Save it as UTF-8, or give its --encoding, "
+                "such as cp1252 or utf-16."
+            ) from None
+        except LookupError:
+            raise SeqrlError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
 
-def pieces(
-    source: Source, encoding: str | None, name: str, longest: int, size: int = PIECE
-) -> Iterator[str]:
-    """Each ends at the end of a line, and outside quotes. `source` bounds what it unpacks to."""
-    try:
-        with open_text(source.file(source.path), encoding) as text:
-            while piece := text.read(size):
-                piece += (rest := text.readline(longest))
-                if len(rest) == longest:
-                    raise SeqrlError(
-                        f"{name} has a line of more than {longest >> 20} MB, so it is damaged or "
-                        "no table. Give a file with one line a step."
-                    )
-                more, quoted = list[str](), '"' in piece and piece.count('"') % 2
-                while quoted and len(more) < 1000 and (line := text.readline(longest)):
-                    more.append(line)
-                    quoted ^= line.count('"') % 2
-                source.spend(len(piece := piece + "".join(more)))
-                yield piece.removeprefix("\ufeff")
-    except UnicodeError:
-        raise not_text(name, encoding) from None
-
-
-def not_text(name: str, encoding: str | None) -> SeqrlError:
-    return SeqrlError(
-        f"{name} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or give its --encoding, "
-        "such as cp1252 or utf-16."
-    )
+    def most_lines(self) -> int:
+        """Arrays are made before they are filled. This also bounds what the file unpacks to."""
+        lines, source = 1, Source(self.path, self.options)
+        with _open_bytes(source.file(self.path)) as file:
+            while block := file.read(2**18):
+                source.spend(len(block))
+                ends = (octets := np.frombuffer(block, np.uint8)) == 10
+                if b"\r" in block:
+                    ends |= (octets == 13) & ~np.append(ends[1:], False)
+                lines += int(np.count_nonzero(ends))
+        return lines
 
 
 def _open_bytes(path: Path) -> Any:

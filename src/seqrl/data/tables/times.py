@@ -74,9 +74,12 @@ def read_times(
     orders = [order] if order else list(ORDERS)
     with connect() as connection:
         if len(cells) > SAMPLE:  # a sample rules out most orders
-            sample = cells.take(to_arrow(np.linspace(0, len(cells) - 1, SAMPLE).astype(int)))
+            places = np.linspace(0, len(cells) - 1, SAMPLE).astype(int).tolist()
+            sample = pa.chunked_array([x for i in places for x in cells[i : i + 1].chunks])
             with suppress(BadTime):
-                orders = list(_readings(connection, sample, orders, zone))
+                orders = list(
+                    _readings(connection, pa.chunked_array([sample.combine_chunks()]), orders, zone)
+                )
         readings = _readings(connection, cells, orders, zone)
     if hint in readings:
         return readings[hint], hint
