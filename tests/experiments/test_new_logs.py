@@ -73,6 +73,15 @@ def test_an_environment_a_prompt_and_a_demonstration_need_none_either(cli, tmp_p
     assert tuned.config.provenance["data"]["steps"] == 60
 
 
+def test_a_report_reads_the_log_as_each_run_did(run, cli, tmp_path):
+    other = seqrl.load_dataset(batches(), **OPTIONS | {"observation_columns": "level"})
+    seqrl.train(other, SMALL, steps=1, out=tmp_path / "other")
+    path = tmp_path / "log.csv"
+    batches(1, batch="lot").to_csv(path, index=False)
+    flags = ("--data", path, "--episode-column", "lot", "--out", tmp_path / "page.html")
+    assert "Wrote" in cli.text("report", tmp_path / "other", run, *flags)
+
+
 def test_each_task_reads_its_own_tables():
     names = {"level": "height", "spill": "waste"}
     other = OPTIONS | {"observation_columns": "height,inflow", "cost_column": "waste"}

@@ -22,12 +22,8 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
 
 def run(args: Namespace) -> Outcome:
     from seqrl.experiments.reports.page import report
-    from seqrl.experiments.reports.subjects import subjects_in
 
-    data = None
-    if args.data:
-        log = log_of(args, args.data)
-        data = log.like(subjects_in(args.runs)[0].task) if log.options else log.source
+    data = log_of(args, args.data) if args.data else None
     options = {"env": args.env, "data": data, "overwrite": args.overwrite, "command": args.line}
     headline = report(args.runs, args.out, progress=True, **options)
     return {"out": args.out, "headline": headline}, f"{headline}\nWrote {args.out}"
