@@ -237,6 +237,57 @@ def test_fine_tuning_on_short_poor_episodes_narrows_nothing(method):
     assert new.task.best_return(25) == old.task.best_return(25)
 
 
+@pytest.mark.parametrize("method", [seqrl.SlimDT, seqrl.DT, seqrl.UDRL, seqrl.MultiGameDT])
+@pytest.mark.parametrize("env", [None, Tank])
+def test_a_target_keeps_its_meaning(method, env):
+    data = tank_data(20)
+    old = seqrl.train(data, method(**TINY, baseline=False), steps=60)
+    poor = data.stretches(
+        *(x[(data.returns < 90) & ~data.terminated] for x in (data.starts, data.ends))
+    )
+    new = seqrl.finetune(old, env, data=poor, steps=1, settings={"learning_rate": 1e-9})
+    for target in (60, 130, 190):
+        before, after = (x.actor(target).act([3, 0]) for x in (old, new))
+        assert after == pytest.approx(before, abs=0.05)
+
+
+def test_a_target_per_step_keeps_its_meaning():
+    data = sensors(0)
+    old = seqrl.train(
+        data.replace(rewards=data.actions.ravel() + data.observations[:, 0]), SMALL, steps=60
+    )
+    new = seqrl.finetune(
+        old,
+        data=sensors(1, calm).replace(rewards=np.full(400, 8.5)),
+        steps=1,
+        settings={"learning_rate": 1e-9},
+    )
+    for seen in data.observations[:5]:
+        before, after = (x.actor(target_reward=9).act(seen) for x in (old, new))
+        assert after == pytest.approx(before, abs=1e-3)
+
+
+def test_a_demonstration_can_be_a_path_or_a_frame(tmp_path):
+    policy = seqrl.train(seqrl.load_dataset(batches(), **OPTIONS), seqrl.GDT(**TINY), steps=1)
+    frame = batches(1, 1)
+    given = seqrl.load_dataset(frame, **OPTIONS), frame, saved(frame, tmp_path / "one.csv")
+    first, *others = (policy.request(x).goal_rows for x in given)
+    assert all(np.array_equal(first, x) for x in others)
+    with pytest.raises(seqrl.SeqrlError, match="level"):
+        policy.request(frame.assign(level=100 * frame.level))
+
+
+def test_a_run_from_nothing_of_format_1_resumes(tmp_path):
+    method = seqrl.UDRL(**TINY, round_updates=1)
+    seqrl.train(None, method, env="Tank-v0", env_steps=100, out=tmp_path)
+    plan = json.loads((tmp_path / "run.json").read_text())
+    task = seqrl.load_policy(tmp_path).task.model_validate_json(plan["task"])
+    plan["task"] = task.model_dump_json(exclude={"reading"})
+    (tmp_path / "run.json").write_text(json.dumps(plan))
+    resumed = seqrl.train(None, method, env="Tank-v0", env_steps=100, out=tmp_path, resume=True)
+    assert resumed.config.provenance["env_steps"] == 100
+
+
 def test_a_calm_spell_leaves_a_plants_range_alone():
     old = seqrl.train(sensors(0), SMALL, steps=1)
     new = seqrl.finetune(old, data=sensors(1, calm).replace(rewards=np.full(400, 0.5)), steps=1)

@@ -69,7 +69,7 @@ def test_a_save_that_fails_leaves_the_old_policy(folder, other):
         (lambda f: (f / "model.safetensors").write_bytes(b"x"), "model.safetensors is damaged"),
         (lambda f: (f / "model.safetensors").unlink(), "no model.safetensors"),
         (lambda f: edit_config(f, lambda c: c.pop("tasks")), "damaged.*tasks"),
-        (lambda f: edit_config(f, lambda c: c.update(format_version=2)), "version 2.*Upgrade"),
+        (lambda f: edit_config(f, lambda c: c.update(format_version=9)), "version 9.*Upgrade"),
         (lambda f: edit_config(f, lambda c: c.update(method="os:system")), "no method 'os:system'"),
         (lambda f: edit_config(f, lambda c: c["settings"].update(width=8)), "weights do not fit"),
     ],

@@ -3,11 +3,8 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
-from seqrl.errors import SeqrlError
-
 if TYPE_CHECKING:
     from seqrl.data.dataset import Dataset
-    from seqrl.data.reading import Reading
 
 # Each field of TableOptions, with what follows its flag (None for a switch) and its help.
 TABLE_FLAGS = {
@@ -70,24 +67,7 @@ def table_options(args: Namespace) -> dict[str, Any]:
     return {name: x for name, x in vars(args).items() if name in TABLE_FLAGS}
 
 
-def read_data(
-    args: Namespace, sources: list[str] | None = None, like: "Reading | None" = None
-) -> "Dataset":
-    from seqrl.data.loading import read_like
-    from seqrl.data.reading import Reading
+def read_data(args: Namespace) -> "Dataset":
+    from seqrl.data.loading import load_dataset
 
-    sources = sources or args.data
-    source = sources[0] if len(sources) == 1 else sources
-    return read_like(source, like or Reading(), **table_options(args))
-
-
-def read_each(args: Namespace, like: "Reading | None" = None) -> list["Dataset"]:
-    """One dataset for each DATA. Table options apply to those that are tables."""
-    from seqrl.data.options import LogOptions
-    from seqrl.data.tables.sources import is_table
-
-    tabular = table_options(args).keys() - LogOptions.model_fields.keys()
-    if tabular and not any(map(is_table, args.data)):
-        raise SeqrlError("None of the datasets is a table. Leave out the table options.")
-    others = Namespace(**{name: x for name, x in vars(args).items() if name not in tabular})
-    return [read_data(args if is_table(x) else others, [x], like) for x in args.data]
+    return load_dataset(args.data[0] if len(args.data) == 1 else args.data, **table_options(args))

@@ -58,7 +58,7 @@ def train_offline(
     with training_on(device, job.seed):
         whole, models = method.build_all(tasks)
         if transfer:
-            transfer.load_into(models)
+            transfer.load_into(models, tasks)
         whole.to(device)
         for model, data in zip(models, datasets.values(), strict=True):
             model.prepare(data)

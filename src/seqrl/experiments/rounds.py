@@ -16,7 +16,7 @@ from seqrl.evaluation.environments import Environment
 from seqrl.evaluation.rollouts import SEED_LIMIT, Rollouts, step_cap
 from seqrl.experiments.buffer import Buffer
 from seqrl.experiments.job import Job, Report
-from seqrl.experiments.transfer import inherit
+from seqrl.experiments.transfer import inherit, keep_returns
 from seqrl.methods.contract import Model
 from seqrl.methods.improving import ImprovingModel
 from seqrl.methods.settings import ReturnConditioned
@@ -62,6 +62,7 @@ class Rounds:
             player.exploring, self.player = True, player.eval()
             if parent:
                 inherit(model, parent.model)
+                keep_returns(model, parent.model, baseline=False)
             if logged:
                 self.buffer = Buffer.of_data(logged).trimmed(method.buffer_episodes, "best")
             else:
@@ -80,7 +81,8 @@ class Rounds:
     def _inputs(self, logged: Dataset | None, parent: Policy | None) -> dict[str, Any]:
         """What a resumed run must start from too. Its random episodes may differ."""
         if parent is None:
-            return {"env": self.environment.name, "data": None, "task": self.task.model_dump_json()}
+            task = self.task.model_dump_json(exclude_unset=True)  # an older run has fewer fields
+            return {"env": self.environment.name, "data": None, "task": task}
         data, weights = logged and logged.fingerprint, parent.config.weights_sha256
         return {"env": self.environment.name, "data": data, "parent": weights}
 

@@ -11,15 +11,17 @@ from torch import nn
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.likeness import comparable
-from seqrl.data.rereading import Log
+from seqrl.data.rereading import Log, same_rewards
 from seqrl.data.task import Statistics, Task
 from seqrl.data.widening import widened
 from seqrl.errors import SeqrlError
+from seqrl.methods.conditions import Graded
 from seqrl.methods.contract import Method, Model
 from seqrl.policy.policy import Policy
 from seqrl.policy.prompting import acts_like, candidates, closest_task
 
 IN_THE_WEIGHTS = ("timestep_embedding", "return_encoding", "baseline")
+RETURN_UNITS = ("return_encoding", "discount")
 ADDED_PARTS = ("critic.", "floor.", "head.spread.")
 SLACK = 0.25  # how far past a policy's range of actions new data may go, as a share of it
 
@@ -85,12 +87,18 @@ class Transfer:
         pairs = zip(tasks, self.kin, strict=True)
         return [_like(task, kin, self.method) if kin else task for task, kin in pairs]
 
-    def load_into(self, models: Sequence[Model]) -> None:
+    def load_into(self, models: Sequence[Model], tasks: Sequence[Task]) -> None:
         olds = [self.parent.for_task(name).model for name in self.parent.tasks]
         shared = {kind: old.get_submodule(x) for old in olds for kind, x in old.shared_parts()}
-        for model, kin in zip(models, self.kin, strict=True):
+        for model, task, kin in zip(models, tasks, self.kin, strict=True):
             if kin:
                 inherit(model, kin.model)
+            if kin and same_rewards(kin.task.reading, task.reading):
+                # What predicts luck is fitted anew only for observations that it has not met.
+                old, new = (
+                    np.subtract(x.observations.max, x.observations.min) for x in (kin.task, task)
+                )
+                keep_returns(model, kin.model, baseline=bool((new <= (1 + SLACK) * old).all()))
             for kind, path in model.shared_parts():
                 if kind in shared:
                     inherit(model.get_submodule(path), shared[kind])
@@ -118,6 +126,16 @@ def inherit(model: nn.Module, parent: nn.Module) -> None:
     if shapes[0] != shapes[1]:
         raise SeqrlError("Those settings change the network, and fine-tuning must keep its shape.")
     model.load_state_dict({name: theirs.get(name, x) for name, x in own.items()})
+
+
+def keep_returns(model: nn.Module, parent: nn.Module, baseline: bool) -> None:
+    """After `inherit`: a target keeps its meaning, however few returns the new data shows."""
+    own, theirs = (
+        [x for x in whole.modules() if isinstance(x, Graded)] for whole in (model, parent)
+    )
+    for new, old in zip(own, theirs, strict=True):
+        if all(getattr(new.settings, x) == getattr(old.settings, x) for x in RETURN_UNITS):
+            new.keep(baseline)
 
 
 def check_apart(parent: Policy, out: str | os.PathLike[str] | None) -> None:

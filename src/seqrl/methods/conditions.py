@@ -68,6 +68,9 @@ class Graded(Condition):
     """A condition of one number, where higher is better. The data's range is shown as ±2."""
 
     size = 1
+    known: tuple[float, float, float] | None = None
+    """In fine-tuning: the worst and best value that the parent knew, and its ambition."""
+    fits_baseline = True
 
     def __init__(self, settings: "ReturnSettings", circumstances: int) -> None:
         super().__init__()
@@ -75,6 +78,13 @@ class Graded(Condition):
         self.baseline = Baseline(circumstances) if settings.baseline and circumstances else None
         self.centre, self.scale = nn.Buffer(torch.zeros(1)), nn.Buffer(torch.ones(1))
         self.ambition = nn.Buffer(torch.zeros(1))  # what to ask for when the user gives no target
+
+    def keep(self, baseline: bool) -> None:
+        """From now on `fit` may only widen the present range, and with `baseline` leaves that."""
+        centre, scale = float(self.centre), float(self.scale)
+        reach = 2 / scale if scale else 0.0
+        self.known = centre - reach, centre + reach, float(self.ambition)
+        self.fits_baseline = not baseline
 
     def forward(self, labels: Tensor) -> Tensor:
         if self.training and (noise := self.settings.chosen("return_noise")):
@@ -91,6 +101,9 @@ class Graded(Condition):
         return within + beyond / (1 + beyond.abs() / OVERSHOOT) * (1 - automatic)
 
     def label(self, data: Dataset, values: np.ndarray, low: float, high: float) -> np.ndarray:
+        if self.known:
+            low, high = min(low, self.known[0]), max(high, self.known[1])
+            self.ambition.clamp_(min=self.known[2])
         varies = high - low > 1e-5 * max(abs(low), abs(high))
         self.centre.fill_((low + high) / 2)
         self.scale.fill_(4 / (high - low) if varies else 0)
@@ -108,7 +121,8 @@ class Graded(Condition):
         baseline = self.baseline
         assert baseline is not None
         rows, groups = (thinned(x, self.inputs_size) for x in (rows, groups))
-        baseline.fit(seen(rows), self.tensor(values[rows, None]), self.tensor(groups))
+        if self.fits_baseline:
+            baseline.fit(seen(rows), self.tensor(values[rows, None]), self.tensor(groups))
         luck = each_row(data, lambda rows, _: baseline(seen(rows))[:, 0].cpu(), self.inputs_size)
         return values - luck
 
@@ -146,7 +160,7 @@ class Return(Graded):
         reliable, merits, tails = outlook.reliable, outlook.returns, outlook.tails(self.discount)
         del outlook  # it holds a number for every row
         returns = returns_to_go(data, tails, self.discount)
-        if self.discount < 1:
+        if self.discount < 1 and not self.known:
             self._fit_conversion(merits[reliable], returns[data.starts[reliable]])
         # An episode that outlasts the horizon is labelled up to its own end.
         deadlines = data.starts + np.maximum(data.lengths, self.horizon)
@@ -217,7 +231,8 @@ class RewardAhead(Graded):
             now = thinned(rows, self.inputs_size + data.action_space.size)
             later = np.minimum(now + SETTLING, data.ends[data.episodes_of(now)] - 1)
             actions = self.tensor(data.packed_actions(now))
-            self.baseline.ignore_controlled(features(now), actions, features(later))
+            if self.fits_baseline:
+                self.baseline.ignore_controlled(features(now), actions, features(later))
             # Blocks far longer than the look-ahead share almost none of their labels.
             block = max(1, min(10 * lookahead, data.steps // 10))
             values = self.without_luck(data, values, rows, rows // block, features)

@@ -81,7 +81,7 @@ class Command(Return):
 
     def fit(self, data: Dataset, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
         returns, weights = super().fit(data, features)
-        self.can_end.fill_(bool(data.terminated.any()))
+        self.can_end.fill_(bool(data.terminated.any() or (self.known and self.can_end)))
         # An episode that was cut short is labelled as going on to the horizon, like its return.
         limits = np.maximum(data.lengths, self.horizon)
         lengths = np.where(data.terminated, data.lengths, limits)
@@ -95,6 +95,8 @@ class Command(Return):
         totals = shares.T @ torch.from_numpy(horizons[rows]).double()
         known = np.flatnonzero(shares.sum(0) > 0)
         usual = np.interp(range(KNOTS), known, (totals / shares.sum(0))[known])
+        if self.known:  # returns that this data lacks keep the parent's horizons
+            usual = np.where(shares.sum(0) > 0, usual, self.usual.cpu())
         self.usual.copy_(torch.from_numpy(usual))
         return np.column_stack([returns, horizons]), weights
 

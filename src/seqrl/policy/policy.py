@@ -184,9 +184,9 @@ class Policy:
             return Request(**wishes)
         if wishes.get("goal") is not None:
             raise SeqrlError("Both a goal and a demonstration are given. Choose one.")
-        from seqrl.policy.demonstration import as_episode
+        from seqrl.policy.demonstration import demonstrated
 
-        episode = as_episode(demonstration, self.task.observation_space)
+        episode = demonstrated(demonstration, self.task)
         return Request(**wishes, goal_rows=self.model.goals(episode))
 
     def actor(
