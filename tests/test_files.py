@@ -57,6 +57,17 @@ def test_no_command_replaces_its_input(here, cli, line):
     assert [*map(contents, kept), Path("log.hdf5").read_bytes()] == before
 
 
+def test_training_replaces_neither_its_log_nor_its_start(here, cli):
+    Path("link").symlink_to("run")
+    data = sign_data(episodes=3).replace(paths=(here / "link/metrics.jsonl",))
+    with pytest.raises(seqrl.SeqrlError, match="which this command reads"):
+        seqrl.train(data, steps=1, out="run", overwrite=True)
+    start = seqrl.load_policy("run").with_settings(critic_pull=0.5)
+    with pytest.raises(seqrl.SeqrlError, match="new folder"):
+        seqrl.finetune(start, data="log.hdf5", steps=1, out="link", overwrite=True)
+    cli.text("train", "log.hdf5", "--steps", 1, "--out", "~no such user")
+
+
 def test_other_files_in_a_run_can_be_replaced(here):
     Path("run/report.html").write_text("old")
     seqrl.report("run", "run/report.html", overwrite=True)

@@ -17,7 +17,7 @@ from seqrl.experiments.transfer import Transfer, check_apart, reopened
 from seqrl.methods import BUILT_IN, method_loader
 from seqrl.methods.contract import Method
 from seqrl.methods.udrl import UDRL
-from seqrl.policy.policy import Policy, as_policy
+from seqrl.policy.policy import Policy, as_policy, paths_of
 from seqrl.training.processes import is_first
 from seqrl.training.progress import say
 
@@ -131,6 +131,7 @@ def _logs(data: Any, several: bool) -> list[Log]:
 
 def _announced(given: Any, datasets: Sequence[Dataset], job: Job) -> Datasets:
     """The datasets by task, after showing what was read and what in it will hurt training."""
+    job.check_apart(paths_of(*datasets))
     for data in datasets if job.progress is not False and is_first() else ():
         warnings = (f"Warning: {warning}" for warning in warnings_of(data))
         say("\n".join([str(data), *data.notes, *warnings]), job.progress)

@@ -8,6 +8,8 @@ from run_onnx import OnnxController
 from toy_tasks import TINY, record, through_torch
 
 import seqrl
+from seqrl.data.masks import flat_mask
+from seqrl.data.spaces import Space
 
 
 class Nested(gymnasium.Env):
@@ -114,6 +116,14 @@ def test_legal_action_masks_in_training_evaluation_and_acting():
     for legal, message in (([0, 0, 0, 0], "allows no choice"), ([0, 2], "Give 4 flags")):
         with pytest.raises(seqrl.SeqrlError, match=message):
             actor.act([0], legal=legal)
+
+
+def test_masks_may_be_nested_as_gymnasium_gives_them():
+    space = spaces.Dict(gear=spaces.Discrete(3), lamps=spaces.MultiBinary(2), gas=spaces.Box(0, 1))
+    masks = {"lamps": np.int8([1, 2]), "gear": np.int8([0, 1, 0]), "gas": None}
+    flat = [0, 1, 0, 0, 1, 1, 1]
+    assert flat_mask(Space.from_gymnasium(space), masks).tolist() == flat
+    assert flat_mask(Space.from_gymnasium(space), flat).tolist() == flat
 
 
 def test_a_mask_applies_when_the_data_never_used_one_of_the_actions():

@@ -2,12 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqrl.cli.data_options import add_data_arguments, table_options
 from seqrl.cli.setting_options import settings
 from seqrl.errors import SeqrlError
+from seqrl.files import user_path
 
 if TYPE_CHECKING:
     from seqrl.data.dataset import Dataset
@@ -102,7 +102,7 @@ def remembered(args: Namespace, run: str, kind: str, result: dict[str, Any]) -> 
 
     changed = ", ".join(f"{name} {value}" for name, value in settings(args).items())
     note = {"default_request": False, "changed": changed} if changed and kind != "train" else {}
-    remember(Path(run).expanduser(), kind, args.line, result | note)
+    remember(user_path(run), kind, args.line, result | note)
     return result
 
 

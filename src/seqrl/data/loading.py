@@ -67,10 +67,6 @@ def read_like(source: Any, like: Reading, **options: Any) -> Dataset:
     )
 
 
-def as_dataset(data: Any, like: Reading | None = None) -> Dataset:
-    return data if isinstance(data, Dataset) else read_like(data, like or Reading())
-
-
 def _read_arrays(path: Path, given: dict[str, Any], like: Reading) -> Dataset | None:
     """None unless it is in a format other than a table."""
     known = LogOptions.model_fields

@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 
 from seqrl.errors import SeqrlError
+from seqrl.files import user_path
 
 FORMAT_VERSION = 2  # of what seqrl adds to the Minari folders and Parquet files that it writes
 SMALL_BYTES = 2**22  # not worth a look at the free memory
@@ -26,7 +27,7 @@ _in_memory: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDict
 
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "seqrl"
-    folder = Path(os.environ.get("SEQRL_CACHE") or default).expanduser()
+    folder = user_path(os.environ.get("SEQRL_CACHE") or default)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

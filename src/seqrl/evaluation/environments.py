@@ -214,7 +214,7 @@ def make_env(env_id: str, spec: EnvSpec | None = None) -> gymnasium.Env:
             f"gymnasium-robotics cannot make {env_id} with this MuJoCo. Upgrade it, or install "
             "an older MuJoCo."
         ) from None
-    except (gymnasium.error.Error, ImportError) as error:
+    except (gymnasium.error.Error, ImportError, ValueError) as error:
         raise SeqrlError(f"Cannot make {env_id}: {error} Give a registered Gymnasium id.") from None
 
 

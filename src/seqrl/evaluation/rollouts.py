@@ -12,11 +12,12 @@ import loky
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
+from seqrl.data.masks import flat_mask
 from seqrl.data.spaces import Space, Tree
 from seqrl.data.task import Task
 from seqrl.evaluation.d4rl import D4rlRules
 from seqrl.evaluation.environments import Environment
-from seqrl.policy.actor import Slot, flat_mask
+from seqrl.policy.actor import Slot
 from seqrl.policy.request import Commands, Request
 from seqrl.policy.steppers import Stepper
 from seqrl.records import Record
@@ -143,6 +144,7 @@ class Rollouts:
         self, env: gymnasium.Env, slot: Slot, waiting: Iterator[Episode]
     ) -> Generator[bool, np.ndarray, None]:
         """Play waiting episodes. Yields True when it needs the batch's actions, False when done."""
+        offered = Space.from_gymnasium(env.action_space)
         for episode in waiting:
             observation, info = env.reset(seed=episode.seed % SEED_LIMIT)
             slot.ask(self.commands | episode.commands)
@@ -150,7 +152,7 @@ class Rollouts:
             told, ended, counting = None, False, True
             while not ended:
                 masked = self.choices and "action_mask" in info
-                legal = flat_mask(info["action_mask"]) if masked else None
+                legal = flat_mask(offered, info["action_mask"]) if masked else None
                 slot.observe(
                     observation, told, None, None if legal is None else legal[self.choices]
                 )

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from torch import nn
@@ -15,6 +14,7 @@ from seqrl.data.rereading import Log, same_rewards
 from seqrl.data.task import Statistics, Task
 from seqrl.data.widening import widened
 from seqrl.errors import SeqrlError
+from seqrl.files import user_path
 from seqrl.methods.conditions import Graded
 from seqrl.methods.contract import Method, Model
 from seqrl.policy.policy import Policy
@@ -139,7 +139,8 @@ def keep_returns(model: nn.Module, parent: nn.Module, baseline: bool) -> None:
 
 
 def check_apart(parent: Policy, out: str | os.PathLike[str] | None) -> None:
-    if out and parent.folder and Path(out).expanduser().resolve() == parent.folder.resolve():
+    folder = user_path(out) if out else None
+    if folder and folder.exists() and any(folder.samefile(x.parent) for x in parent.paths):
         raise SeqrlError(f"{out} is the policy to start from. Name a new folder for the run.")
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqrl.data.columns import DESIRED
+from seqrl.data.masks import flat_mask
 from seqrl.data.spaces import LARGEST_VALUE, Space, Tree
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
@@ -73,7 +74,7 @@ class Slot:
         if self._goal is not None:
             self._goal[:] = self._goal_for(observation)
         if legal is not None:
-            self._set_legal(flat_mask(legal))
+            self._set_legal(flat_mask(self.chosen, legal))
         elif self._legal is not None:
             self._legal[:] = True
         if applied_action is not None and self.steps:
@@ -184,11 +185,6 @@ class Actor:
         """Forget the episode so far, and restore the whole target."""
         with self._lock:
             self._slot.start(self._rng)
-
-
-def flat_mask(flags: Any) -> np.ndarray:
-    """Gymnasium gives the masks of several actions as a tuple of arrays."""
-    return np.hstack(flags) if isinstance(flags, tuple | list) and flags else np.ravel(flags)
 
 
 def _checked_reward(reward: Any) -> float:

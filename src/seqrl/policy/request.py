@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt
 
+from seqrl.data.naming import key_of
 from seqrl.data.spaces import LARGEST_VALUE, Space, Tree, walk
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
@@ -76,12 +77,12 @@ class Request(Record):
                 raise SeqrlError(f"This policy takes no {name}. {hint}")
 
     def _skill_signs(self, task: Task) -> np.ndarray:
-        known, signs = [x.casefold() for x in task.skills], np.zeros(len(task.skills), np.float32)
+        known, signs = list(map(key_of, task.skills)), np.zeros(len(task.skills), np.float32)
         for item in self.skills:
             name, sign = item.strip().casefold(), 1
-            if name not in known and name.startswith(NEGATION):
-                name, sign = name.removeprefix(NEGATION).strip(), -1
-            if name not in known:
+            if key_of(name) not in known and name.startswith(NEGATION):
+                name, sign = name.removeprefix(NEGATION), -1
+            if (name := key_of(name)) not in known:
                 raise SeqrlError(
                     f"There is no skill '{item.strip()}'. Choose from {', '.join(task.skills)}, "
                     f"or write '{NEGATION}NAME' to avoid one."
@@ -118,11 +119,11 @@ def _by_name(goal: Mapping[Any, Any], names: list[str]) -> dict[str, Any]:
     """Arrays under keys, however nested, become one value for each name that ends in their key."""
     cells: dict[str, Any] = {}
     for path, value in walk(goal):
-        key = ".".join(map(str, path)).strip().casefold()
+        key = key_of(".".join(map(str, path)))
         cells |= (
             {f"{key}_{i}": x for i, x in enumerate(np.ravel(value))}
             if np.ndim(value)
             else {key: value}
         )
-    by_key = {x: cells[k] for x in names for k in cells if x.casefold().endswith(f".{k}")}
+    by_key = {x: cells[k] for x in names for k in cells if key_of(x).endswith(f".{k}")}
     return by_key | cells

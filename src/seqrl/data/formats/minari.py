@@ -5,7 +5,6 @@ Its `env_spec` names Python code. Only the id and the time limit are read from i
 
 import io
 import json
-import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from seqrl.data.formats.episodes import join_episodes
 from seqrl.data.formats.flat import split_rows
 from seqrl.data.formats.members import Fields, in_order
 from seqrl.data.formats.source import Source
+from seqrl.data.masks import leaf_mask
 from seqrl.data.options import LogOptions
 from seqrl.data.reading import Reading
 from seqrl.data.spaces import Key, Leaf, Space, Tree, nest, walk
@@ -188,14 +188,14 @@ def _masks(source: Source, stored: Any, space: Space, steps: int) -> Tree:
             mask = None
         if isinstance(mask, Mapping):  # a MultiDiscrete has one for each element
             by_path = dict(walk(mask))
-            parts += [by_path[x] for x in in_order(by_path)]
-        elif mask is None or mask.dtype == object:
-            parts.append(np.ones((steps, sum(Space(leaves=(leaf,)).categories)), bool))
-        elif leaf.kind == "multi_binary" and math.prod(mask.shape[1:]) == leaf.size:
-            forced = source.load(mask, "action_mask")  # 0, 1, or 2 for either
-            parts.append(np.stack([forced != 1, forced != 0], axis=-1))
+            mask = tuple(source.load(by_path[x], "action_mask") for x in in_order(by_path))
+            rows = len(mask[0])
         else:
-            parts.append(mask)
+            mask = (
+                None if mask is None or mask.dtype == object else source.load(mask, "action_mask")
+            )
+            rows = steps if mask is None else len(mask)
+        parts.append(leaf_mask(leaf, mask, (rows,)))
     return tuple(parts)
 
 
