@@ -41,7 +41,7 @@ def in_space(ours: Space, theirs: Space, tree: Tree, role: str) -> Tree:
     """Rows of `theirs` as rows of `ours`."""
     if ours == theirs:
         return tree
-    arrays = theirs.split(tree, role)
+    arrays, theirs = theirs.split(tree, role), theirs.with_images_of(ours)
     parts = []
     for leaf, sources in zip(ours.leaves, _sources(ours, theirs, role), strict=True):
         index = sources[0][0]
@@ -141,7 +141,7 @@ def _recoded(ours: Leaf, theirs: Leaf, array: np.ndarray, role: str) -> np.ndarr
         if unknown := [x for x in labels if x not in ours.labels]:
             raise SeqrlError(f"{name} holds {unknown[0]!r}. The policy knows only {ours.labels}.")
         return np.array([ours.labels.index(x) for x in labels])[places].reshape(array.shape)
-    if role == "action" and theirs.categorical and not ours.categorical:
+    if role == "action" and theirs.categorical and not (ours.categorical or ours.counted):
         raise SeqrlError(f"{name} is discrete in the data, but the policy's is continuous.")
     if any(isinstance(label, str) for label in theirs.labels):
         raise SeqrlError(f"{name} holds text, but the policy was trained on numbers there.")

@@ -13,6 +13,7 @@ from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset
 from seqrl.data.naming import key_of, listed
 from seqrl.data.rereading import check_reading
+from seqrl.data.spikes import without_spikes
 from seqrl.data.task import Statistics, Task
 from seqrl.errors import SeqrlError
 
@@ -34,9 +35,10 @@ CONVERSIONS = {
 
 
 def comparable(data: Dataset, task: Task) -> Dataset:
-    """`data` in the task's layout, unless its steps, units or columns mean something else."""
+    """`data` in the task's layout and without spikes, as in training, unless its steps, units or
+    columns mean something else."""
     check_reading(data, task)
-    data = aligned(data, task)
+    data = without_spikes(aligned(data, task))
     _check_columns(data, task, task.steps > 0)  # an imported policy knows no logged actions
     return data
 

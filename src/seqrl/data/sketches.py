@@ -128,8 +128,9 @@ def _weights(seed: int, *shape: int) -> np.ndarray:
 
 def _columns(data: Dataset, rows: np.ndarray) -> np.ndarray:
     """[n, C] The observation and the action, then one number for each image or text."""
-    media = [x[rows].reshape(len(rows), -1) for x in data.media_arrays.values()]
-    digests = [x @ _weights(2, x.shape[1], 1) for x in media]
+    media = [(x, _weights(2, x[0].size, 1)) for x in data.media_arrays.values()]
+    # One frame at a time, since each is widened to float64.
+    digests = [np.array([x[row].ravel() @ weights for row in rows]) for x, weights in media]
     return np.hstack([data.packed_observations(rows), data.packed_actions(rows), *digests])
 
 

@@ -8,6 +8,7 @@ from seqrl.data.chunking import chunks
 from seqrl.data.dataset import Dataset
 from seqrl.data.predictability import fixed_actions
 from seqrl.data.spaces import Label, Space
+from seqrl.data.spikes import find_spikes
 from seqrl.data.task import Statistics
 from seqrl.records import Record
 
@@ -149,6 +150,13 @@ def warnings_of(data: Dataset) -> Iterator[str]:
         yield (
             f"{'Rewards' if data.continuing else 'Returns'} hardly vary, so asking for a higher "
             "one will change little. Log better and worse behaviour."
+        )
+    for role, element, rows, _ in find_spikes(data)[:LISTED]:
+        space = data.action_space if role == "action" else data.observation_space
+        name = role if role == "reward" else space.names(role)[element]
+        yield (
+            f"Spikes in {name}: {len(rows):,}, the first at {data.locate(int(rows[0]))}. Training "
+            "and estimates bring them back to the column's other values."
         )
     if fixed := fixed_actions(data):
         yield (

@@ -126,7 +126,7 @@ class Environment:
     def spaces_for(self, seen: Space, chosen: Space) -> tuple[Matched, Matched]:
         """The environment's spaces, packed the way that a policy with these spaces expects."""
         return (
-            self._match(seen, self._shown_to(seen), "observations"),
+            self._match(seen, self._shown_to(seen).with_images_of(seen), "observations"),
             self._match(chosen, self.action_space, "actions"),
         )
 
@@ -255,11 +255,11 @@ def _time_limit(env: gymnasium.Env) -> int | None:
 def _categories_fit(ours: Space, theirs: Matched, role: str) -> bool:
     """Whoever produces a quantity needs one that takes it, and our categories must all exist."""
     elements = list(zip(choices(theirs), theirs.low, theirs.high, strict=True))
-    for own, place in zip(choices(ours), theirs.places, strict=True):
+    for own, counted, place in zip(choices(ours), ours.counted, theirs.places, strict=True):
         other, low, high = elements[place]
         produced, taken = (own, other) if role == "actions" else (other, own)
         known = all(not isinstance(value, str) and low <= value <= high for value in own)
-        if not known or (taken and not produced):
+        if not known or (taken and not (produced or (counted and role == "actions"))):
             return False
     return True
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from seqrl.data.dataset import Dataset, rows_of
 from seqrl.data.holdout import pieces, provenance_of
+from seqrl.data.sizes import MOST_TERMS, step_numbers, thinned, within_a_sample
 from seqrl.policy.crowd import distance, in_hindsight, replay, usual_action
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Commands, Request
@@ -44,7 +45,7 @@ def fidelity(policy: Policy, data: Dataset, request: Request) -> Fidelity:
     kinds = {"held out": unseen, "trained on": seen, "unknown": np.full(len(seen), not task.sketch)}
     samples = {kind: _some(np.flatnonzero(flags)) for kind, flags in kinds.items() if flags.any()}
     samples = samples or {"unknown": _some(np.arange(len(starts)))}
-    spread = data.packed_actions(data.some_rows()).std(0)
+    spread = data.packed_actions(thinned(data.some_rows(), data.action_space.size)).std(0)
 
     def apart(a: np.ndarray, b: np.ndarray) -> float:
         return distance(data.action_space, spread, a, b)
@@ -52,7 +53,8 @@ def fidelity(policy: Policy, data: Dataset, request: Request) -> Fidelity:
     def acted(chosen: np.ndarray, commands: list[Commands]) -> np.ndarray:
         return replay(make_stepper, data, starts[chosen], lengths[chosen], commands)
 
-    lengths = np.minimum(ends - starts, STEPS)
+    width = step_numbers(data.observation_space, data.action_space, frames=0)
+    lengths = np.minimum(ends - starts, within_a_sample(STEPS, PIECES * width))
     errors: list[ActionError] = []
     for kind, chosen in reversed(samples.items()):
         rows = rows_of(starts[chosen], lengths[chosen])
@@ -83,8 +85,9 @@ def _some(indices: np.ndarray) -> np.ndarray:
 
 def _baselines(data: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:
     """[n, A] Each simple rule's guesses at `rows`."""
-    fitted, space = data.some_rows(), data.action_space
-    known, asked = (data.packed_observations(x) for x in (fitted, rows))
+    space = data.action_space
+    fitted = thinned(data.some_rows(), data.observation_space.size + space.size)
+    known, asked = (data.packed_observations(x)[:, :MOST_TERMS] for x in (fitted, rows))
     centre, scale = known.mean(0), np.where(known.std(0), known.std(0), 1)
     known, asked = (
         np.column_stack([(x - centre) / scale, np.ones(len(x))]) for x in (known, asked)

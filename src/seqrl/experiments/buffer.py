@@ -40,7 +40,7 @@ class Buffer:
     def of_played(cls, episodes: Sequence[Episode], rollouts: Rollouts) -> Self:
         (seen, chosen), steps = rollouts.spaces, [x for one in episodes for x in one.transitions]
         observations, actions = (np.empty((len(steps), x.size), "f4") for x in (seen, chosen))
-        media = [np.empty((len(steps), *leaf.shape), np.uint8) for leaf in seen.media.values()]
+        media = [np.empty((len(steps), *x.shape), x.input_dtype) for x in seen.media.values()]
         legal = np.ones((len(steps), len(rollouts.choices)), bool)
         for i, step in enumerate(steps):
             seen.pack(step.observation, observations[i], [x[i] for x in media], "observation")

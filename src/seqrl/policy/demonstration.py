@@ -37,7 +37,7 @@ def as_episode(demonstration: Any, seen: Space) -> Dataset:
         return _episode(observations, seen, data.steps, data.rewards)
     rows = _rows(demonstration, seen)
     vectors = np.empty((len(rows), seen.size), np.float32)
-    media = [np.empty((len(rows), *leaf.shape), np.uint8) for leaf in seen.media.values()]
+    media = [np.empty((len(rows), *x.shape), x.input_dtype) for x in seen.media.values()]
     for t, row in enumerate(rows):
         seen.pack(row, vectors[t], [x[t] for x in media], "demonstration")
     return _episode(seen.unpack_rows(vectors, media), seen, len(rows), None)
@@ -50,7 +50,7 @@ def _episode(observations: Tree, seen: Space, steps: int, rewards: Any) -> Datas
         rewards=rewards,
         truncations=np.arange(steps) == steps - 1,
         observation_space=seen,
-    )
+    ).replace(observation_space=seen)  # one episode has no say in what is an image
 
 
 def _is_log(given: Any, task: Task) -> bool:

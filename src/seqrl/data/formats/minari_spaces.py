@@ -77,9 +77,13 @@ def _describe_leaf(leaf: Leaf) -> dict[str, Any]:
 
 
 def _bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
-    if leaf.kind == "image":
+    if leaf.kind == "image" and leaf.dtype == "uint8":
         return np.zeros(leaf.shape, np.uint8), np.full(leaf.shape, 255)
     bounds: list[Any] = [*leaf.low, *leaf.high]
+    if leaf.kind == "image":
+        bounds = np.repeat(
+            [0, 1] if leaf.dtype == "bool" else [-np.inf, np.inf], leaf.size
+        ).tolist()
     if np.dtype(leaf.dtype).kind in "iu":  # whole numbers have no infinity
         limits = np.iinfo(leaf.dtype)
         bounds = [int(min(max(x, limits.min), limits.max)) for x in bounds]
