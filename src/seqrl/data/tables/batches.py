@@ -23,7 +23,7 @@ def by_step(table: Table, options: TableOptions) -> Table:
     if (pace := _pace(head, options)) is None:
         return table
     with refusing_damage(table.name):
-        parts = zip(*(part() for part in table.parts()), strict=True)
+        parts = zip(*(part({}) for part in table.parts()), strict=True)
         columns = _unnested(dict(zip(table.header, map(pa.concat_arrays, parts), strict=True)))
         columns = {name: _unpacked(x) for name, x in columns.items()}
     lengths = {x: to_numpy(y.value_lengths(), 0) for x, y in columns.items() if is_list(y.type)}

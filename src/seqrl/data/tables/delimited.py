@@ -1,9 +1,10 @@
-"""CSV and its kin, which Arrow parses. Every cell stays text, so that no guess changes a value."""
+"""CSV and its kin, which Arrow parses. It guesses no types, so no guess changes a value."""
 
 import csv
 import io
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice, pairwise
 
@@ -12,7 +13,7 @@ import pyarrow.csv
 
 from seqrl.data.tables.layout import HEAD_LINES, Layout, filled, find_layout, split
 from seqrl.data.tables.options import TableOptions
-from seqrl.data.tables.table import Part, Table, check_width
+from seqrl.data.tables.table import Part, Table, Types, check_width
 from seqrl.data.tables.text import REMARKS
 from seqrl.errors import SeqrlError
 
@@ -49,7 +50,7 @@ def open_delimited(name: str, pieces: Pieces, most_rows: int, options: TableOpti
 
     def place(row: int) -> str:
         for number, piece in enumerate(body()):
-            count = len(_parse(name, layout, piece, str)[0]) if piece.strip() else 0
+            count = len(_parse(name, layout, piece, str, {})[0]) if piece.strip() else 0
             if row < count:
                 rows = split(io.StringIO(piece).readlines(), layout.separator)
                 starts = [a for (a, _), (_, x) in pairwise([(0, []), *rows]) if x]
@@ -60,7 +61,9 @@ def open_delimited(name: str, pieces: Pieces, most_rows: int, options: TableOpti
     return Table(name, layout.names, parts, most_rows, place, layout.separator, layout.units)
 
 
-def _parse(name: str, layout: Layout, piece: str, line_of: Callable[[int], str]) -> list[pa.Array]:
+def _parse(
+    name: str, layout: Layout, piece: str, line_of: Callable[[int], str], types: Types
+) -> list[pa.Array]:
     separator = layout.separator
     if '"' in piece and piece.count('"') % 2 and piece[piece.rindex('"') - 1] in f"{separator}\n":
         line = line_of(piece.count("\n", 0, piece.rindex('"')) + 1)
@@ -69,17 +72,16 @@ def _parse(name: str, layout: Layout, piece: str, line_of: Callable[[int], str])
             "export the file again."
         )
     if separator != " " and not ('"' in piece and f'{separator} "' in piece):
-        try:
-            return _arrow(piece, layout)
-        except pa.ArrowInvalid:
-            pass
+        for attempt in (types, {}) if types else [types]:
+            with suppress(pa.ArrowInvalid):
+                return _arrow(piece, layout, attempt)
     # Rows may differ in their trailing empty cells and their spaces, which Arrow does not allow.
     csv.writer(even := io.StringIO(), delimiter=separator, lineterminator="\n").writerows(
         _even(name, layout, partial(line_of, line), row)
         for line, row in split(io.StringIO(piece).readlines(), separator)
         if row
     )
-    return _arrow(even.getvalue(), layout)
+    return _arrow(even.getvalue(), layout, {})
 
 
 def _even(name: str, layout: Layout, line: Callable[[], str], row: list[str]) -> list[str]:
@@ -96,7 +98,7 @@ def _even(name: str, layout: Layout, line: Callable[[], str], row: list[str]) ->
     return row[:used] + [""] * (layout.width - used)
 
 
-def _arrow(piece: str, layout: Layout) -> list[pa.Array]:
+def _arrow(piece: str, layout: Layout, types: Types) -> list[pa.Array]:
     names, content = [str(i) for i in range(layout.width)], piece.encode()
     table = pyarrow.csv.read_csv(
         pa.py_buffer(content),
@@ -104,7 +106,7 @@ def _arrow(piece: str, layout: Layout) -> list[pa.Array]:
         pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
-            column_types=dict.fromkeys(names, pa.string()),
+            column_types={x: types.get(i, pa.string()) for i, x in enumerate(names)},
             null_values=[""],
             strings_can_be_null=True,
             include_columns=names[: len(layout.names)],

@@ -22,6 +22,7 @@ from seqrl.data.tables.table import (
     Finding,
     Part,
     Table,
+    Types,
     UnevenList,
     blank_rows,
     refusing_damage,
@@ -149,9 +150,10 @@ def scan(
         offsets.append(seen)
         columns = [table.column(name) for block in blocks for name in block.names]
         marks = cells.Marks(decimal, True) if decimal else _marks_of(table, blocks, hint)
+        types = _plain_numbers(blocks, columns) if marks.decimal == "." else {}
         try:
             with refusing_damage(table.name):
-                work = partial(_converted, table, blocks, columns, marks)
+                work = partial(_converted, table, blocks, columns, marks, types)
                 for length, real, results in _side_by_side(work, table.parts()):
                     place = slice(count, count + len(real))
                     for block, result in zip(blocks, results, strict=False):
@@ -185,6 +187,15 @@ def _marks_of(table: Table, blocks: list[Block], hint: str | None) -> cells.Mark
     return marks
 
 
+def _plain_numbers(blocks: list[Block], columns: list[Column]) -> Types:
+    """The columns of the file that are only wanted as numbers, each with its widest type."""
+    uses: dict[int, list[Any]] = {}
+    for block, column in zip((x for x in blocks for _ in x.names), columns, strict=True):
+        plain = block.kind == "number" and column.name == column.parent
+        uses.setdefault(column.place[0], []).append(block.dtype if plain else None)
+    return {i: pa.from_numpy_dtype(np.result_type(*x)) for i, x in uses.items() if None not in x}
+
+
 def _side_by_side(work: Callable[[Part], Any], parts: Iterable[Part]) -> Iterator[Any]:
     """`map` on threads. Unlike an executor's own, it reads only a few parts ahead."""
     with ThreadPoolExecutor(THREADS) as pool:
@@ -197,10 +208,15 @@ def _side_by_side(work: Callable[[Part], Any], parts: Iterable[Part]) -> Iterato
 
 
 def _converted(
-    table: Table, blocks: list[Block], columns: list[Column], marks: cells.Marks, part: Part
+    table: Table,
+    blocks: list[Block],
+    columns: list[Column],
+    marks: cells.Marks,
+    types: Types,
+    part: Part,
 ) -> tuple[int, np.ndarray, list[Any]]:
     """The length of a part, its rows that are not blank, and their cells for each block."""
-    real = np.flatnonzero(~blank_rows(arrays := part()))
+    real = np.flatnonzero(~blank_rows(arrays := part(types)))
     selected = iter(table.select(arrays, columns))
     if len(real) < len(arrays[0]):
         selected = (x.take(cells.to_arrow(real)) for x in selected)

@@ -1,6 +1,6 @@
 """One file, sheet or data frame, as named columns of single values."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +18,9 @@ SAMPLE_ROWS = 500
 MAX_COLUMNS = 10_000
 PART_CELLS = 2**18
 
-Part = Callable[[], Sequence[pa.Array]]  # reads some rows, and may do so on another thread
+Types = Mapping[int, pa.DataType]
+# Reads some rows, perhaps on another thread. A parser is quicker if it is told which are numbers.
+Part = Callable[[Types], Sequence[pa.Array]]
 
 
 class Column(NamedTuple):
@@ -86,7 +88,7 @@ class Table:
 
     def cell(self, name: str, row: int) -> str:
         for part in self.parts():
-            if row < len((arrays := part())[0]):
+            if row < len((arrays := part({}))[0]):
                 (cells,) = self.select([x[row : row + 1] for x in arrays], [self.column(name)])
                 return "".join(_texts(cells))
             row -= len(arrays[0])
@@ -102,7 +104,7 @@ class Table:
         """The first rows that are not blank."""
         with refusing_damage(self.name):
             for part in self.parts():
-                if not (blank := blank_rows(arrays := part())).all():
+                if not (blank := blank_rows(arrays := part({}))).all():
                     kept = to_arrow(np.flatnonzero(~blank)[:SAMPLE_ROWS])
                     return [x.take(kept) for x in map(_plain, arrays)]
         return [pa.nulls(0, pa.string())] * len(self.header)
@@ -176,13 +178,13 @@ def part_rows(width: int) -> int:
 
 
 def part_of(batch: pa.RecordBatch) -> Part:
-    return lambda: batch.columns
+    return lambda _: batch.columns
 
 
 def blank_rows(arrays: Sequence[pa.Array]) -> np.ndarray:
     blank = np.ones(len(arrays[0]), bool)
     for cells in arrays:
-        empty = to_numpy(cells.is_null(nan_is_null=True))
+        empty = to_numpy(cells.is_null())
         if is_text(cells.type):
             empty = empty | to_numpy(pc.ascii_is_space(cells))
         if not (blank := blank & empty).any():

@@ -158,7 +158,7 @@ def read_written(tables: Sequence[Table], schema: Schema, options: TableOptions)
 
 
 def _last_rows(table: Table, flags: list[str]) -> Table:
-    batches = (pyarrow.record_batch(part(), list(table.header)) for part in table.parts())
+    batches = (pyarrow.record_batch(part({}), list(table.header)) for part in table.parts())
     ends = [x.filter(pyarrow.compute.or_(*x.select(flags).columns)) for x in batches]
     return Table.of(table.name, pyarrow.Table.from_batches(ends), table.place)
 
