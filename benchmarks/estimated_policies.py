@@ -54,7 +54,9 @@ def policies_of(name, seed):
         run = folder / str(i)
         if not (truth := run / "truth.json").exists():
             policy = seqrl.train(data, method, steps=steps, seed=100 * seed + i, env=env)
-            (policy := policy.unconverted()).save(run, overwrite=True)
+            (policy := policy.with_runtime("torch")).save(run, overwrite=True)
             truth.write_text(json.dumps(true_return(policy, wish, env, seed)))
-        found.append((seqrl.load_policy(run).unconverted(), wish, json.loads(truth.read_text())))
+        found.append(
+            (seqrl.load_policy(run).with_runtime("torch"), wish, json.loads(truth.read_text()))
+        )
     return data, found

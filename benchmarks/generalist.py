@@ -49,7 +49,7 @@ def generalist(args):
 
 
 def returns(policy, name, env, seed):
-    policy = policy.for_task(name).unconverted()
+    policy = policy.for_task(name).with_runtime("torch")
     return np.array(
         seqrl.evaluate(policy, env, episodes=EPISODES.get(name, 20), seed=1000 * seed).returns
     )
@@ -88,7 +88,9 @@ def transfer(args):
                 fresh = seqrl.train(few, "generalist", steps=steps, seed=seed)
                 for own, x in zip(scores, (tuned, fresh), strict=True):
                     own.append(
-                        seqrl.evaluate(x.unconverted(), env, seed=1000 * seed).normalized_score
+                        seqrl.evaluate(
+                            x.with_runtime("torch"), env, seed=1000 * seed
+                        ).normalized_score
                     )
             print_row(name, steps, *map(cell_text, scores))
 

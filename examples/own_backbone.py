@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import seqrl
-from seqrl.experiments.demo import ENV, HORIZON, record_mixed_skill
+from seqrl.learning.demo import ENV, HORIZON, record_mixed_skill
 
 
 class Gru(nn.Module):

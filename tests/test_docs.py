@@ -15,9 +15,9 @@ import pytest
 
 import seqrl
 from seqrl import cli as commands
-from seqrl.experiments import online
-from seqrl.experiments.grids.plan import Grid
-from seqrl.experiments.job import Job
+from seqrl.grids.plan import Grid
+from seqrl.learning import online
+from seqrl.learning.job import Job
 from seqrl.training.budget import Budget
 from seqrl.training.loop import Trainer
 
@@ -64,7 +64,7 @@ def files(tmp_path_factory):
         building.write_log(Path("building.csv"), 0, days=14)
         seqrl.save_dataset(seqrl.collect("Acrobot-v1", episodes=2, max_steps=30), "few.parquet")
         seqrl.save_dataset(seqrl.collect("CartPole-v1", episodes=30), "cartpole")
-        seqrl.train("cartpole", steps=5).unconverted().save("runs/cartpole")
+        seqrl.train("cartpole", steps=5).with_runtime("torch").save("runs/cartpole")
     return folder
 
 

@@ -75,7 +75,7 @@ def test_other_files_in_a_run_can_be_replaced(here):
 
 
 def test_a_policy_with_other_settings_is_not_saved_over_its_source(here):
-    changed = seqrl.load_policy("run").with_settings(critic_pull=0.25).unconverted()
+    changed = seqrl.load_policy("run").with_settings(critic_pull=0.25).with_runtime("torch")
     with pytest.raises(seqrl.SeqrlError, match="which this command reads"):
         changed.save(here / "run", overwrite=True)
     changed.save("copy")

@@ -15,9 +15,7 @@ if TYPE_CHECKING:
     from seqrl.evaluation.collecting import collect
     from seqrl.evaluation.scoring import Evaluation, evaluate
     from seqrl.evaluation.sweeping import Sweep, sweep
-    from seqrl.experiments.estimation import Estimate, Estimator, estimate
-    from seqrl.experiments.grids.running import grid
-    from seqrl.experiments.reports.page import report
+    from seqrl.grids.running import grid
     from seqrl.methods.auto import Auto
     from seqrl.methods.bc import BC
     from seqrl.methods.decision_diffuser import DecisionDiffuser
@@ -31,9 +29,11 @@ if TYPE_CHECKING:
     from seqrl.methods.slimdt import SlimDT
     from seqrl.methods.trajectory_transformer import TrajectoryTransformer
     from seqrl.methods.udrl import UDRL
+    from seqrl.ope.estimation import Estimate, Estimator, estimate
     from seqrl.policy.actor import Actor, Plan
     from seqrl.policy.policy import Policy, load_policy
     from seqrl.policy.transformers_import import import_transformers
+    from seqrl.reports.page import report
 
 # Imported on first use, so that help, inspecting data and acting never wait for torch.
 _MODULES = {
@@ -44,8 +44,8 @@ _MODULES = {
     "Dataset": "data.dataset",
     "DecisionDiffuser": "methods.decision_diffuser",
     "Diffuser": "methods.diffuser",
-    "Estimate": "experiments.estimation",
-    "Estimator": "experiments.estimation",
+    "Estimate": "ope.estimation",
+    "Estimator": "ope.estimation",
     "Evaluation": "evaluation.scoring",
     "GDT": "methods.gdt",
     "Generalist": "methods.generalist",
@@ -59,15 +59,15 @@ _MODULES = {
     "TrajectoryTransformer": "methods.trajectory_transformer",
     "UDRL": "methods.udrl",
     "collect": "evaluation.collecting",
-    "estimate": "experiments.estimation",
+    "estimate": "ope.estimation",
     "evaluate": "evaluation.scoring",
     "finetune": "api",
-    "grid": "experiments.grids.running",
+    "grid": "grids.running",
     "import_transformers": "policy.transformers_import",
     "inspect": "data.summary",
     "load_dataset": "data.loading",
     "load_policy": "policy.policy",
-    "report": "experiments.reports.page",
+    "report": "reports.page",
     "save_dataset": "data.saving",
     "sweep": "evaluation.sweeping",
     "train": "api",

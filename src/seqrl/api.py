@@ -9,11 +9,11 @@ from seqrl.data.rereading import Log
 from seqrl.data.summary import warnings_of
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
-from seqrl.experiments.job import Job, parentage
-from seqrl.experiments.offline import Datasets, named, train_offline
-from seqrl.experiments.online import finetune_online, train_online
-from seqrl.experiments.selection import learn
-from seqrl.experiments.transfer import Transfer, check_apart, reopened
+from seqrl.learning.auto import learn
+from seqrl.learning.job import Job, parentage
+from seqrl.learning.offline import Datasets, named, train_offline
+from seqrl.learning.online import finetune_online, train_online
+from seqrl.learning.transfer import Transfer, check_apart, reopened
 from seqrl.methods import BUILT_IN, method_loader
 from seqrl.methods.contract import Method
 from seqrl.methods.udrl import UDRL

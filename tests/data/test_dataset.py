@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from toy_tasks import episodes_of
 
 from seqrl import Dataset, SeqrlError
-from seqrl.data.returns import Outlook, mean_reward_ahead, returns_to_go
+from seqrl.data.returns import ReturnExtrapolator, mean_reward_ahead, returns_to_go
 from seqrl.data.task import Task
 from seqrl.data.windows import WindowSampler
 
@@ -90,8 +90,10 @@ def test_the_mean_reward_ahead_never_crosses_a_gap():
 def test_an_episode_cut_short_is_completed_from_the_others():
     data = episodes_of([[1, 1, 1, 1], [3, 3, 3, 3], [5, 5]])
     # Others earned 2 a step from there. It led by 2 a step, which half an episode earns half of.
-    assert Outlook(data, 4).returns.tolist() == [4, 12, 10 + 2 * (2 + 1)]
-    assert Outlook(episodes_of([[1, 1, 1, 1], [5, 5]], terminated=[1]), 4).returns.tolist() == [
+    assert ReturnExtrapolator(data, 4).returns.tolist() == [4, 12, 10 + 2 * (2 + 1)]
+    assert ReturnExtrapolator(
+        episodes_of([[1, 1, 1, 1], [5, 5]], terminated=[1]), 4
+    ).returns.tolist() == [
         4,
         10,
     ]

@@ -9,10 +9,10 @@ from toy_tasks import TINY, prepared, tank_data
 import seqrl
 from seqrl.data import sizes
 from seqrl.data.spaces import Leaf, Space
-from seqrl.experiments.simulator import Simulator
-from seqrl.experiments.trust import Trust
 from seqrl.methods import BUILT_IN, method_loader
-from seqrl.policy.crowd import Crowd
+from seqrl.ope.diagnostics import ModelDiagnostics
+from seqrl.ope.dynamics import DynamicsEnsemble
+from seqrl.policy.batch import BatchActor
 
 NAMES = [name for name in BUILT_IN if name != "auto"]
 METHODS = {name: method_loader(name)()(width=16, batch_size=8) for name in NAMES} | {
@@ -63,7 +63,7 @@ def orders(mixed):
 def test_counts_leave_the_model_whole_and_in_range(name, mixed, no_onnx):
     """A crowd's actions go unchecked into the model behind an estimate."""
     data = orders(mixed)
-    crowd = Crowd(seqrl.train(data, METHODS[name], steps=2).stepper_factory()(20), 0)
+    crowd = BatchActor(seqrl.train(data, METHODS[name], steps=2).runtime_factory()(20), 0)
     actions = crowd.act(observation=10 * data.observations[:20], horizon=12)
     counts = actions[:, 0]
     assert (counts == counts.round()).all() and 2 <= counts.min() <= counts.max() <= 45
@@ -131,7 +131,7 @@ def test_many_categories_make_no_table_of_every_row_by_every_category(monkeypatc
     data = wide(np.arange(8000) % 200, observation_space=spaces.Discrete(200))
     with Largest() as largest:
         prepared(seqrl.SlimDT(baseline=True), data)
-        Trust.of(Simulator(data))
+        ModelDiagnostics.of(DynamicsEnsemble(data))
     assert largest.size <= 8000 * 200 / 2
 
 

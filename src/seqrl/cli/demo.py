@@ -11,7 +11,7 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: Namespace) -> Outcome:
-    from seqrl.experiments.demo import ENV, run_demo
+    from seqrl.learning.demo import ENV, run_demo
 
     result = run_demo(args.seed, tell=lambda line: print(line, file=sys.stderr))
     pairs = zip(result["requested"], result["achieved"], strict=True)

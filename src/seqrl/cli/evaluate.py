@@ -18,7 +18,7 @@ from seqrl.cli.setting_options import ACTING, add_setting_arguments, chosen_poli
 from seqrl.errors import SeqrlError
 
 if TYPE_CHECKING:
-    from seqrl.experiments.estimation import Estimate
+    from seqrl.ope.estimation import Estimate
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
@@ -58,7 +58,7 @@ def _in_environment(args: Namespace) -> Outcome:
 
 
 def _from_logs(args: Namespace) -> Outcome:
-    from seqrl.experiments.estimation import estimate
+    from seqrl.ope.estimation import estimate
 
     if args.prompt or args.max_steps:
         raise SeqrlError("--prompt and --max-steps need --env. To set the steps, give --horizon.")

@@ -42,7 +42,7 @@ def _seeds(text: str) -> list[int]:
 
 
 def run(args: Namespace) -> Outcome:
-    from seqrl.experiments.grids.running import grid
+    from seqrl.grids.running import grid
 
     changes = {x: getattr(args, x) for x in ("steps", "seconds", "episodes")}
     changes["seeds"] = args.seeds and [seed for part in args.seeds for seed in part]
@@ -57,7 +57,7 @@ def run(args: Namespace) -> Outcome:
 
 
 def _plan(args: Namespace) -> dict[str, Any]:
-    from seqrl.experiments.grids.plan import data_names
+    from seqrl.grids.plan import data_names
 
     if not args.data:
         raise SeqrlError("Give a grid file, or datasets with --data.")

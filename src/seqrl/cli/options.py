@@ -98,7 +98,7 @@ def play_options(args: Namespace) -> dict[str, Any]:
 
 def remembered(args: Namespace, run: str, kind: str, result: dict[str, Any]) -> dict[str, Any]:
     """`result`, after keeping it in the run's folder for `seqrl report`."""
-    from seqrl.experiments.history import remember
+    from seqrl.training.history import remember
 
     changed = ", ".join(f"{name} {value}" for name, value in settings(args).items())
     note = {"default_request": False, "changed": changed} if changed and kind != "train" else {}

@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: Namespace) -> Outcome:
-    from seqrl.experiments.reports.page import report
+    from seqrl.reports.page import report
 
     data = log_of(args, args.data) if args.data else None
     options = {"env": args.env, "data": data, "overwrite": args.overwrite, "command": args.line}

@@ -71,7 +71,7 @@ def mean_reward_ahead(data: Dataset, lookahead: int) -> np.ndarray:
     return each_row(data, mean)
 
 
-def favoured(merits: np.ndarray, among: np.ndarray, favour: float) -> np.ndarray:
+def favoured(scores: np.ndarray, among: np.ndarray, favour: float) -> np.ndarray:
     """Sampling weights exp(favour × rank), with ranks from 0 to 1 so that units do not matter.
 
     Without the impartial draws, a policy would not learn what a low target means.
@@ -82,10 +82,10 @@ def favoured(merits: np.ndarray, among: np.ndarray, favour: float) -> np.ndarray
         ranks = np.searchsorted(among, values).astype(np.float32) / len(among)
         return np.exp(favour * (ranks - 1))
 
-    return preference(merits) * ((1 - IMPARTIAL) / preference(among).mean()) + IMPARTIAL
+    return preference(scores) * ((1 - IMPARTIAL) / preference(among).mean()) + IMPARTIAL
 
 
-class Outlook:
+class ReturnExtrapolator:
     """What episodes that were cut short would have gone on to earn.
 
     A truncated episode's logged return says as much about its length as about its quality: with
@@ -104,7 +104,7 @@ class Outlook:
         self._totals = running_total(data.rewards)
         self._survival = 1 - np.bincount(data.lengths - 1, data.terminated) / running
 
-    def within(self, horizon: int) -> "Outlook":
+    def within(self, horizon: int) -> "ReturnExtrapolator":
         other = copy.copy(self)
         other.horizon = horizon
         return other

@@ -9,7 +9,7 @@ from pydantic import field_validator
 from seqrl.data.dataset import Dataset, chunks
 from seqrl.data.images import with_levels
 from seqrl.data.reading import Reading
-from seqrl.data.returns import Outlook
+from seqrl.data.returns import ReturnExtrapolator
 from seqrl.data.spaces import BYTE_LEVELS, Space
 from seqrl.records import Record
 
@@ -84,8 +84,12 @@ class Task(Record):
         horizon = data.time_limit
         best_returns, outcomes = {}, logged_outcomes(data)
         if data.rewards is not None and not data.continuing:
-            for outlook in map(Outlook(data, horizon).within, _horizons(data, horizon, longest)):
-                best_returns[outlook.horizon] = outlook.returns[outlook.reliable].max()
+            for extrapolator in map(
+                ReturnExtrapolator(data, horizon).within, _horizons(data, horizon, longest)
+            ):
+                best_returns[extrapolator.horizon] = extrapolator.returns[
+                    extrapolator.reliable
+                ].max()
         return cls(
             observation_space=with_levels(data.observation_space, data.observation_arrays),
             action_space=data.action_space,
@@ -164,8 +168,8 @@ def logged_outcomes(data: Dataset) -> np.ndarray:
     if data.continuing:
         blocks = max(1, data.steps // OUTCOME_BLOCK)
         return data.rewards[: blocks * OUTCOME_BLOCK].reshape(blocks, -1).mean(1, dtype=float)
-    outlook = Outlook(data, data.time_limit)
-    return outlook.returns[outlook.reliable]
+    extrapolator = ReturnExtrapolator(data, data.time_limit)
+    return extrapolator.returns[extrapolator.reliable]
 
 
 def _horizons(data: Dataset, horizon: int, longest: int) -> list[int]:

@@ -37,15 +37,15 @@ def collect(
     seen, chosen = environment.observation_space, environment.action_space
     if policy is not None:
         policy = environment.task_of(policy, task)
-        request, make_stepper = policy.request(**wishes), policy.stepper_factory()
-        rollouts = Rollouts.of(policy.task, make_stepper, environment, request, plan.max_steps)
+        request, make_runtime = policy.request(**wishes), policy.runtime_factory()
+        rollouts = Rollouts.of(policy.task, make_runtime, environment, request, plan.max_steps)
     elif any(wish is not None for wish in wishes.values()):
         raise SeqrlError("Random actions have no target. Give a policy, or leave the target out.")
     else:
         horizon = environment.step_cap(plan.max_steps) or RANDOM_STEP_CAP
         unseen = Task.unseen(seen, chosen, horizon)
-        make_stepper = partial(RandomStepper, seen, chosen)
-        rollouts = Rollouts.of(unseen, make_stepper, environment, Request(), horizon)
+        make_runtime = partial(RandomRuntime, seen, chosen)
+        rollouts = Rollouts.of(unseen, make_runtime, environment, Request(), horizon)
     played = replace(rollouts, record=True).run(plan.seeds)
 
     steps = [step for episode in played for step in episode.transitions]
@@ -77,7 +77,7 @@ def _stacked(values: Any, space: Space) -> Tree:
     )
 
 
-class RandomStepper:
+class RandomRuntime:
     """Uniform within bounds and among legal choices, and standard normal where unbounded."""
 
     def __init__(self, seen: Space, chosen: Space, batch: int) -> None:

@@ -19,7 +19,7 @@ from seqrl.evaluation.d4rl import D4rlRules
 from seqrl.evaluation.environments import Environment
 from seqrl.policy.actor import Slot
 from seqrl.policy.request import Commands, Request
-from seqrl.policy.steppers import Stepper
+from seqrl.policy.runtimes import Runtime
 from seqrl.records import Record
 
 SLOTS = 12  # by here the model is a small part of a step, and more simulators crowd the cache
@@ -71,7 +71,7 @@ class Rollouts:
     """All that playing episodes takes, in a form that can be sent to another process."""
 
     make_env: Callable[[], gymnasium.Env]
-    make_stepper: Callable[[int], Stepper]
+    make_runtime: Callable[[int], Runtime]
     task: Task
     spaces: tuple[Space, Space]
     choices: list[int]
@@ -85,7 +85,7 @@ class Rollouts:
     def of(
         cls,
         task: Task,
-        make_stepper: Callable[[int], Stepper],
+        make_runtime: Callable[[int], Runtime],
         environment: Environment,
         request: Request,
         max_steps: int | None,
@@ -94,12 +94,12 @@ class Rollouts:
         horizon = environment.step_cap(max_steps) or step_cap(task)
         return cls(
             make_env=environment.make,
-            make_stepper=make_stepper,
+            make_runtime=make_runtime,
             task=task,
             spaces=spaces,
             choices=environment.choices_of(task.action_space),
             horizon=horizon,
-            commands=request.commands(task, make_stepper(1).inputs, horizon),
+            commands=request.commands(task, make_runtime(1).inputs, horizon),
             rules=D4rlRules.of(environment, horizon),
         )
 
@@ -127,16 +127,16 @@ class Rollouts:
             envs = [stack.enter_context(self.make_env()) for _ in range(slots)]
             if len({id(env.unwrapped) for env in envs}) < slots:
                 envs = envs[:1]  # the factory hands out one environment, so take turns on it
-            stepper = self.make_stepper(len(envs))
+            runtime = self.make_runtime(len(envs))
             players = [
                 self._play(
-                    env, Slot(stepper, index, self.task, self.spaces, self.commands), waiting
+                    env, Slot(runtime, index, self.task, self.spaces, self.commands), waiting
                 )
                 for index, env in enumerate(envs)
             ]
             players = [player for player in players if next(player)]
             while players:
-                actions = stepper.step()
+                actions = runtime.step()
                 players = [player for player in players if player.send(actions)]
         return episodes
 

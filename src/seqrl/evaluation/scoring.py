@@ -75,8 +75,8 @@ def evaluate(
     plan = Episodes(episodes=episodes, seed=seed, max_steps=max_steps, workers=workers)
     environment = Environment.of(env)
     policy = environment.task_of(as_policy(policy), task, prompt)
-    request, make_stepper = policy.request(**wishes), policy.stepper_factory()
-    rollouts = Rollouts.of(policy.task, make_stepper, environment, request, plan.max_steps)
+    request, make_runtime = policy.request(**wishes), policy.runtime_factory()
+    rollouts = Rollouts.of(policy.task, make_runtime, environment, request, plan.max_steps)
     workers = plan.workers or workers_for(policy, environment, plan.episodes * rollouts.horizon)
     played = rollouts.run(plan.seeds, workers)
     returns, rules = [episode.total_reward for episode in played], rollouts.rules

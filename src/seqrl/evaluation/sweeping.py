@@ -63,11 +63,11 @@ def sweep(
     plan = Episodes(episodes=episodes, seed=seed, max_steps=max_steps, workers=workers)
     environment = Environment.of(env)
     policy = environment.task_of(as_policy(policy), task)
-    name, make_stepper = policy.task.target_name, policy.stepper_factory()
+    name, make_runtime = policy.task.target_name, policy.runtime_factory()
     if any(wishes.get(x) is not None for x in ("target_return", "target_reward")):
         raise SeqrlError("A sweep asks for many targets. Give them as targets (--targets).")
     request = policy.request(**wishes | {name: 0.0})
-    rollouts = Rollouts.of(policy.task, make_stepper, environment, request, plan.max_steps)
+    rollouts = Rollouts.of(policy.task, make_runtime, environment, request, plan.max_steps)
     span = None
     if policy.task.outcomes:
         span = policy.task.outcome_range(request.horizon or rollouts.horizon)

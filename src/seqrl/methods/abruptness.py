@@ -13,7 +13,7 @@ JUMPS = 10  # how many are remembered
 FADING = 0.8
 
 
-class Abruptness(nn.Module):
+class RewardJump(nn.Module):
     """max_j 0.8^j |r_{t−1−j} − r_{t−2−j}|, in standard deviations of the data's rewards."""
 
     def __init__(self) -> None:

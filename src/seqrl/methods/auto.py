@@ -1,4 +1,4 @@
-"""SlimDT with its variant left open. `experiments/selection.py` tries the candidates."""
+"""SlimDT with its variant left open. `learning/auto.py` tries the candidates."""
 
 from typing import Any, NamedTuple, Self
 

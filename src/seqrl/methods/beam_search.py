@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from seqrl.methods.trajectory_model import REWARD, STATE, VALUE, TrajectoryModel
-from seqrl.nn.attention import HIDDEN
+from seqrl.nn.attention import MASKED
 from seqrl.nn.sampling import draw
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def search(
             own = slice(part.start - model.action, part.stop - model.action)
             logits = model.logits(hidden, group)
             if legal is not None and not step:
-                logits = torch.where(legal[:, own][copies], logits, HIDDEN)
+                logits = torch.where(legal[:, own][copies], logits, MASKED)
             logits = logits.log_softmax(-1)
             chances = _nucleus((logits / temperatures).softmax(-1), settings.nucleus)
             bins = draw(chances, noise[:, step, :, own].flatten(0, 1))

@@ -17,7 +17,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.sizes import check_batch, step_numbers
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
-from seqrl.methods.abruptness import Abruptness
+from seqrl.methods.abruptness import RewardJump
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.nn.dropout import Dropout
 from seqrl.nn.encoders import (
@@ -62,7 +62,7 @@ class ConditionedModel(Model):
         self.condition = settings.build_condition(task, self.encode.size)
         state_size = self.encode.size + MEDIA_FEATURES * len(self.see)
         action_size = self.head.encode.size * settings.action_tokens
-        self.abruptness = Abruptness() if settings.watches_rewards else None
+        self.abruptness = RewardJump() if settings.watches_rewards else None
         self.sizes = [state_size, action_size, self.condition.size + settings.watches_rewards]
 
         self.before = settings.build_injector("before", state_size, self.condition.size)

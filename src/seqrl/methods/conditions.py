@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.returns import Outlook, each_row, favoured, mean_reward_ahead, returns_to_go
+from seqrl.data.returns import (
+    ReturnExtrapolator,
+    each_row,
+    favoured,
+    mean_reward_ahead,
+    returns_to_go,
+)
 from seqrl.data.sizes import thinned
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
@@ -64,7 +70,7 @@ class Condition(nn.Module):
         return features[:, :0], {}
 
 
-class Graded(Condition):
+class ScalarCondition(Condition):
     """A condition of one number, where higher is better. The data's range is shown as ±2."""
 
     size = 1
@@ -130,7 +136,7 @@ class Graded(Condition):
         return torch.from_numpy(array).to(self.centre.device)
 
 
-class Return(Graded):
+class Return(ScalarCondition):
     """The return still to come, R_t = r_t + γ R_{t+1}.
 
     As a "total" it is the Decision Transformer's. As a "rate" it is divided by the steps that are
@@ -156,12 +162,16 @@ class Return(Graded):
         return torch.cat([features, 4 * time_left - 2], dim=-1)
 
     def fit(self, data: Dataset, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
-        outlook = Outlook(data, self.horizon)
-        reliable, merits, tails = outlook.reliable, outlook.returns, outlook.tails(self.discount)
-        del outlook  # it holds a number for every row
+        extrapolator = ReturnExtrapolator(data, self.horizon)
+        reliable, scores, tails = (
+            extrapolator.reliable,
+            extrapolator.returns,
+            extrapolator.tails(self.discount),
+        )
+        del extrapolator  # it holds a number for every row
         returns = returns_to_go(data, tails, self.discount)
         if self.discount < 1 and not self.known:
-            self._fit_conversion(merits[reliable], returns[data.starts[reliable]])
+            self._fit_conversion(scores[reliable], returns[data.starts[reliable]])
         # An episode that outlasts the horizon is labelled up to its own end.
         deadlines = data.starts + np.maximum(data.lengths, self.horizon)
 
@@ -178,14 +188,14 @@ class Return(Graded):
         episodes = data.episodes_of(rows)
         if self.baseline is not None:
             values = self.without_luck(data, values, rows, episodes, seen)
-            merits = values[data.starts]
+            scores = values[data.starts]
         openings = values[data.starts[reliable]]
         low, high, ambition = np.quantile(values[rows], [0.01, 0.99, 0.95])
         self.ambition.fill_(openings.max() if self.baseline is None else ambition)
         labels = self.label(data, values, min(low, openings.min()), max(high, openings.max()))
         if not (favour := self.settings.favour):
             return labels, None
-        return labels, np.repeat(favoured(merits, merits[episodes], favour), data.lengths)
+        return labels, np.repeat(favoured(scores, scores[episodes], favour), data.lengths)
 
     def _fit_conversion(self, totals: np.ndarray, discounted: np.ndarray) -> None:
         """Users ask for a total. A line through the episodes turns it into a discounted return."""
@@ -218,7 +228,7 @@ class Return(Graded):
         return self.encode(value, inputs["automatic"]), {"remaining": remaining}
 
 
-class RewardAhead(Graded):
+class RewardAhead(ScalarCondition):
     """For a task that never ends: the mean reward over the next `lookahead` steps.
 
     That window moves on with the actor, so nothing is used up and no rewards are needed.
@@ -249,8 +259,8 @@ class RewardAhead(Graded):
             shifts = (0, lookahead // 2, lookahead)
             return np.sum([values[np.maximum(rows - x, data.starts[episodes])] for x in shifts], 0)
 
-        merits = each_row(data, merit)
-        return labels, favoured(merits, merits[rows], self.settings.favour)
+        scores = each_row(data, merit)
+        return labels, favoured(scores, scores[rows], self.settings.favour)
 
     def inputs(self, batch: int) -> Tensors:
         return {name: torch.zeros(batch, 1) for name in ("target_reward", "automatic")}

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from seqrl.methods.contract import Tensors
 from seqrl.methods.values import Values
-from seqrl.nn.attention import HIDDEN
+from seqrl.nn.attention import MASKED
 from seqrl.nn.encoders import VectorEncoder
 from seqrl.nn.heads import Prediction
 from seqrl.nn.mlp import Mlp
@@ -101,7 +101,7 @@ class Critic(Values):
         if not self.counts:
             return Proposal(means.tanh(), spreads, shift, [], [])
         logits, tilts = outputs[:, 3 * size :].chunk(2, dim=-1)
-        logits = logits if legal is None else torch.where(legal, logits, HIDDEN)
+        logits = logits if legal is None else torch.where(legal, logits, MASKED)
         choices = self._choices(logits), self._choices(LARGEST_TILT * tilts)
         return Proposal(means.tanh(), spreads, shift, *choices)
 
@@ -125,10 +125,10 @@ class Critic(Values):
 
 def _tilted(own: Tensor, usual: Tensor, tilt: Tensor, strength: Tensor) -> Tensor:
     """A policy's `own` logits for one discrete action, given the `usual` ones and their tilt."""
-    legal = own > HIDDEN / 2
-    usual = torch.where(legal, usual, HIDDEN).softmax(-1)
+    legal = own > MASKED / 2
+    usual = torch.where(legal, usual, MASKED).softmax(-1)
     supported = usual >= SUPPORTED * usual.amax(-1, keepdim=True)
-    tilt = tilt - torch.where(supported, tilt, HIDDEN).amax(-1, keepdim=True)
+    tilt = tilt - torch.where(supported, tilt, MASKED).amax(-1, keepdim=True)
     tilt = torch.where(supported, tilt, -2 * LARGEST_TILT)
     pulled = (own.softmax(-1) + OPENNESS * usual + 1e-30).log() + strength * tilt
     return torch.where(legal, pulled, own)

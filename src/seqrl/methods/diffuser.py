@@ -16,9 +16,9 @@ from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.methods.denoising import DenoisingModel, row_at
 from seqrl.methods.denoising_settings import Denoising
-from seqrl.methods.planning import Appraisal, Appraising
+from seqrl.methods.planning import Appraising, PlanValue
 from seqrl.methods.training_settings import PLAIN
-from seqrl.nn.attention import HIDDEN
+from seqrl.nn.attention import MASKED
 from seqrl.nn.diffusion import Level
 from seqrl.nn.encoders import VectorEncoder, constant
 from seqrl.records import NonNegative
@@ -135,7 +135,7 @@ class StatesAndActions(DenoisingModel):
         actions, size = plans[..., self.state_size :], self.encode_action.continuous_size
         if self.choices:  # only the present's legal choices are known
             present = (self.offsets == age)[..., None]
-            scores = torch.where(inputs["legal"][:, None] | ~present, actions[..., size:], HIDDEN)
+            scores = torch.where(inputs["legal"][:, None] | ~present, actions[..., size:], MASKED)
             actions = torch.cat([actions[..., :size], scores], dim=-1)
         actions = self.encode_action.decode_joined(actions, (self.low, self.high))
         new["plan_actions"] = self.whole(actions)
@@ -150,7 +150,7 @@ class ToReturn(StatesAndActions):
 
     def __init__(self, settings: Diffuser, task: Task) -> None:
         super().__init__(settings, task, settings.candidates if settings.guidance else 1)
-        self.appraisal = Appraisal(settings, self.state_size)
+        self.appraisal = PlanValue(settings, self.state_size)
         self.value = settings.build_network(self.size, 0, scalar=True)
         self.centre, self.scale = nn.Buffer(torch.zeros(())), nn.Buffer(torch.ones(()))
         discounts = settings.discount ** np.arange(settings.offsets()[-1])

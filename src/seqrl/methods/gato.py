@@ -15,12 +15,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.returns import Outlook
+from seqrl.data.returns import ReturnExtrapolator
 from seqrl.data.task import Task
 from seqrl.data.windows import WindowSampler
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Model, Phase, Tensors
-from seqrl.nn.attention import HIDDEN
+from seqrl.nn.attention import MASKED
 from seqrl.nn.encoders import blank
 from seqrl.nn.heads import WholeCounts
 from seqrl.nn.optimizers import matrices
@@ -122,8 +122,10 @@ class Gato(Model):
         self.sampler = WindowSampler(data, self.context, 1, self.output.weight.device)
         best = 0
         if data.returns is not None and not data.continuing:
-            outlook = Outlook(data, self.task.horizon)
-            returns = np.where(outlook.reliable, outlook.returns, outlook.returns.min())
+            extrapolator = ReturnExtrapolator(data, self.task.horizon)
+            returns = np.where(
+                extrapolator.reliable, extrapolator.returns, extrapolator.returns.min()
+            )
             kept, best = (
                 _expert_episodes(returns, self.settings.expert_share),
                 int(returns.argmax()),
@@ -196,7 +198,7 @@ class Gato(Model):
             first, last = (0, count) if count else (BINS, SEPARATOR)
             logits = self.output(hidden[:, 0])[:, first:last]
             if count:
-                logits = torch.where(inputs["legal"][:, offset : offset + count], logits, HIDDEN)
+                logits = torch.where(inputs["legal"][:, offset : offset + count], logits, MASKED)
             ids.append(first + draw(logits.softmax(-1), inputs["noise"][:, i]))
             places = self.places.weight[[self.length - size + i, self.settings.context_tokens]]
             tokens, offset = (self.embed(ids[-1]) + places.sum(0))[:, None], offset + count

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from seqrl.data.columns import Columns, find_columns, values_of
 from seqrl.data.dataset import Dataset
 from seqrl.data.known_tasks import check_known
-from seqrl.data.returns import Outlook, running_total
+from seqrl.data.returns import ReturnExtrapolator, running_total
 from seqrl.data.sizes import thinned
 from seqrl.data.spaces import Leaf, Space
 from seqrl.data.task import Task
@@ -95,13 +95,13 @@ class Summary(Condition):
 
     def best_rows(self, data: Dataset) -> np.ndarray:
         """Without rewards there is no best, and the longest episode stands in."""
-        merits = data.lengths.astype(float)
+        scores = data.lengths.astype(float)
         if data.returns is not None and data.continuing:
-            merits = np.where(data.lengths >= data.typical_length, data.returns / merits, -np.inf)
+            scores = np.where(data.lengths >= data.typical_length, data.returns / scores, -np.inf)
         elif data.returns is not None:
-            outlook = Outlook(data, data.time_limit)
-            merits = np.where(outlook.reliable, outlook.returns, -np.inf)
-        return np.arange(data.starts[merits.argmax()], data.ends[merits.argmax()])
+            extrapolator = ReturnExtrapolator(data, data.time_limit)
+            scores = np.where(extrapolator.reliable, extrapolator.returns, -np.inf)
+        return np.arange(data.starts[scores.argmax()], data.ends[scores.argmax()])
 
 
 class Histogram(Summary):

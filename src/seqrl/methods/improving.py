@@ -11,7 +11,7 @@ from seqrl.data.windows import Windows
 from seqrl.methods.conditioned import ConditionedModel
 from seqrl.methods.contract import Phase, Tensors
 from seqrl.methods.critic import Critic
-from seqrl.nn.attention import HIDDEN
+from seqrl.nn.attention import MASKED
 from seqrl.nn.heads import EntropyFloor, Prediction
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class ImprovingModel(ConditionedModel):
         entropy = windows.mean(self.head.entropy(prediction))
         floor = self.settings.chosen("entropy_floor") * self.head.sizes[0]
         for logits in prediction.logits:
-            most = windows.mean((logits > HIDDEN / 2).sum(-1).log())  # over the legal choices
+            most = windows.mean((logits > MASKED / 2).sum(-1).log())  # over the legal choices
             floor = floor + self.settings.choice_entropy * most
         term, temperature = self.floor(entropy, floor)
         return loss + term, {"entropy": entropy, "temperature": temperature}

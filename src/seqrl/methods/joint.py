@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from seqrl.methods.training_settings import Trained
 
 
-class Joint(Trainable):
+class MultiTask(Trainable):
     """A model for each task, which all hold the very same `shared_parts`.
 
     Every update takes an equal batch from each task, so a small dataset counts as a large one does.

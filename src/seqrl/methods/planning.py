@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.returns import Outlook, favoured, returns_to_go
+from seqrl.data.returns import ReturnExtrapolator, favoured, returns_to_go
 from seqrl.data.task import Task
 from seqrl.data.windows import WindowSampler
 from seqrl.errors import SeqrlError
@@ -50,9 +50,9 @@ class Appraising(Planner):
         """[N] How often to draw each row."""
         if data.continuing or not self.favour:
             return None
-        merits = Outlook(data, data.time_limit).returns
-        among = merits[data.episodes_of(data.some_rows())]
-        return np.repeat(favoured(merits, among, self.favour), data.lengths)
+        scores = ReturnExtrapolator(data, data.time_limit).returns
+        among = scores[data.episodes_of(data.some_rows())]
+        return np.repeat(favoured(scores, among, self.favour), data.lengths)
 
 
 class PlanningModel(Model):
@@ -87,7 +87,7 @@ class PlanningModel(Model):
         return {f"plan_{name}": torch.zeros(batch, rows, *size) for name, size in sizes.items()}
 
 
-class Appraisal(nn.Module):
+class PlanValue(nn.Module):
     """The labels that a planner learns to rank plans by, and which rows it draws most."""
 
     def __init__(self, settings: Appraising, state_size: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.returns import Outlook, running_total
+from seqrl.data.returns import ReturnExtrapolator, running_total
 from seqrl.data.sizes import step_numbers, thinned, within_a_batch
 from seqrl.nn.baseline import Baseline
 
@@ -116,14 +116,17 @@ def _luck(data: Dataset) -> float:
     """The share of the variance in returns that is settled before an episode's first action."""
     if data.rewards is None:
         return 0.0
-    outlook = Outlook(data, data.time_limit)
-    episodes = np.unique(data.episodes_of(data.some_rows(outlook.reliable)))
+    extrapolator = ReturnExtrapolator(data, data.time_limit)
+    episodes = np.unique(data.episodes_of(data.some_rows(extrapolator.reliable)))
     episodes = thinned(episodes, data.observation_space.size)
     if len(episodes) < 30 or not data.observation_space.size:
         return 0.0
     openings = data.packed_observations(data.starts[episodes])
     openings = (openings - openings.mean(0)) / (openings.std(0) + 1e-30)
-    x, y = torch.from_numpy(openings).float(), torch.from_numpy(outlook.returns[episodes, None])
+    x, y = (
+        torch.from_numpy(openings).float(),
+        torch.from_numpy(extrapolator.returns[episodes, None]),
+    )
     # An episode that was logged twice must not vouch for itself from another fold.
     distinct, copies = torch.cat([x, y], dim=1).unique(dim=0, return_inverse=True)
     return Baseline(x.shape[1]).fit(x, y, copies if len(distinct) >= 30 else torch.arange(len(x)))

@@ -13,7 +13,7 @@ from seqrl.data.sizes import check_features
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Method, Model, Phase, Trainable
-from seqrl.methods.joint import Joint
+from seqrl.methods.joint import MultiTask
 from seqrl.methods.recipe import recipe
 from seqrl.nn.optimizers import optimizers, warm_up
 from seqrl.records import NonNegative, Positive, Share
@@ -57,7 +57,7 @@ class Trained(Method):
     def build_all(self, tasks: Sequence[Task]) -> tuple[Trainable, list[Model]]:
         if len(tasks) == 1:
             return super().build_all(tasks)
-        joint = Joint(self, tasks)
+        joint = MultiTask(self, tasks)
         return joint, joint.models
 
     def chosen(self, field: str) -> Any:

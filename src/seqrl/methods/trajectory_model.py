@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrl.data.task import Task
-from seqrl.nn.attention import HIDDEN
+from seqrl.nn.attention import MASKED
 from seqrl.nn.backbones import MIXERS, Shape, Stack
 from seqrl.nn.bins import Bins
 from seqrl.nn.dropout import Dropout
@@ -122,7 +122,7 @@ class TrajectoryModel(nn.Module):
         """[..., numbers in the group, bins] from the output of the token before that group."""
         used = self.bins.used[self.groups[group]]
         return torch.where(
-            used, self.heads[group](hidden).float().unflatten(-1, used.shape), HIDDEN
+            used, self.heads[group](hidden).float().unflatten(-1, used.shape), MASKED
         )
 
     def targets(self, rows: Tensor) -> Tensor:

@@ -19,9 +19,9 @@ from seqrl.methods.beam_search import Beams, search
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.methods.planning import (
     LARGEST_ADVANTAGE,
-    Appraisal,
     Appraising,
     PlanningModel,
+    PlanValue,
     own_weights,
 )
 from seqrl.methods.settings import BackboneName, check_heads
@@ -145,7 +145,7 @@ class SearchingModel(PlanningModel):
     def __init__(self, settings: TrajectoryTransformer, task: Task) -> None:
         super().__init__(task)
         self.settings, self.model = settings, TrajectoryModel(settings, task)
-        self.appraisal = Appraisal(settings, self.encode.size)
+        self.appraisal = PlanValue(settings, self.encode.size)
         self.offsets = constant(np.arange(settings.context) - settings.history, torch.long)
         places, first_action = np.arange(self.model.size), self.model.action
         self.is_action = constant(places >= first_action, torch.bool)

@@ -18,7 +18,7 @@ from seqrl.nn.optimizers import annealed, optimizers
 States = Callable[[Tensor], Tensor]  # from rows [...] to their states' features [..., S]
 
 TRANSITIONS = 256  # in an update
-FOLLOWING = 0.05  # how fast the target network follows; values spread one step in 1 / this updates
+TAU = 0.05  # how fast the target network follows; values spread one step in 1 / this updates
 LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.1
 
 
@@ -81,7 +81,7 @@ class Values(nn.Module):
     def phase(self) -> Phase:
         def follow() -> None:
             slow, fast = (list(x.parameters()) for x in (self.slow, self.value))
-            torch._foreach_lerp_(slow, fast, FOLLOWING)  # type: ignore[arg-type]
+            torch._foreach_lerp_(slow, fast, TAU)  # type: ignore[arg-type]
 
         chosen = optimizers(self.parameters(), hidden_matrices(self), LEARNING_RATE, WEIGHT_DECAY)
         return Phase(self.loss, chosen, annealed, after_step=follow)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from seqrl.nn.dropout import Dropout
 
-HIDDEN = -1e30  # a score or logit that the softmax turns into exactly 0
+MASKED = -1e30  # a score or logit that the softmax turns into exactly 0
 
 
 def attend(
@@ -39,6 +39,6 @@ def mask_bias(mask: Tensor, wanted: slice, causal: bool) -> Tensor:
     """[B, Q, T] Hides padding, and if `causal` what comes after each wanted position."""
     positions = torch.arange(mask.shape[1], device=mask.device)
     ahead = positions[wanted, None] - positions
-    real = torch.where(ahead >= 0, 0.0, HIDDEN if causal else 0.0)
+    real = torch.where(ahead >= 0, 0.0, MASKED if causal else 0.0)
     # Padding sees itself: a query that sees nothing gives NaN in fused kernels.
-    return torch.where(mask[:, None, :], real, torch.where(ahead == 0, 0.0, HIDDEN))
+    return torch.where(mask[:, None, :], real, torch.where(ahead == 0, 0.0, MASKED))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrl.data.spaces import Space
-from seqrl.nn.attention import HIDDEN
+from seqrl.nn.attention import MASKED
 from seqrl.nn.encoders import VectorEncoder, constant
 from seqrl.nn.precision import full_precision
 from seqrl.nn.sampling import gumbel
@@ -64,7 +64,7 @@ class ActionHead(nn.Module):
             raw, logits, spreads = (outputs[..., ends[i] : ends[i + 1]] for i in range(3))
             spreads = self.spread(hidden.detach()) if self.spread else spreads
         if legal is not None:
-            logits = torch.where(legal, logits, HIDDEN)
+            logits = torch.where(legal, logits, MASKED)
         least, most = (-5, 2) if self.kind == "squashed" else (-4, 0)  # so no step can dominate
         return Prediction(
             means=raw.tanh() if self.kind in ("tanh", "squashed") else raw,
@@ -80,9 +80,9 @@ class ActionHead(nn.Module):
         if self.kind == "squashed":
             errors = (prediction.unsquashed - values.clamp(1e-6 - 1, 1 - 1e-6).atanh()).square()
         if self.by_likelihood:
-            errors = surprise_of(errors, prediction.log_stds)
+            errors = gaussian_nll(errors, prediction.log_stds)
         elif self.spread:
-            surprise = surprise_of(errors.detach(), prediction.log_stds)
+            surprise = gaussian_nll(errors.detach(), prediction.log_stds)
             errors = errors + surprise - surprise.detach()  # the logged loss stays the error
         loss = errors.sum(-1)
         for logits, one_hot in zip(prediction.logits, one_hots, strict=True):
@@ -144,6 +144,6 @@ class EntropyFloor(nn.Module):
         return term - term.detach(), temperature
 
 
-def surprise_of(squared_errors: Tensor, log_stds: Tensor) -> Tensor:
+def gaussian_nll(squared_errors: Tensor, log_stds: Tensor) -> Tensor:
     """A Gaussian's negative log-likelihood, without its constant."""
     return squared_errors / 2 * (-2 * log_stds).exp() + log_stds

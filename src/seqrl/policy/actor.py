@@ -13,7 +13,7 @@ from seqrl.data.spaces import LARGEST_VALUE, Space, Tree
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.policy.request import Commands, packed_goal
-from seqrl.policy.steppers import Stepper
+from seqrl.policy.runtimes import Runtime
 
 
 class Plan(NamedTuple):
@@ -28,20 +28,20 @@ class Plan(NamedTuple):
 
 
 class Slot:
-    """One episode's place in a stepper's batch. It checks and copies all that goes in."""
+    """One episode's place in a runtime's batch. It checks and copies all that goes in."""
 
     def __init__(
         self,
-        stepper: Stepper,
+        runtime: Runtime,
         index: int,
         task: Task,
         spaces: tuple[Space, Space],
         commands: Commands,
     ) -> None:
         """`spaces` are those that values arrive and leave in, which may be an environment's."""
-        self.stepper, self.index, self.task, (self.seen, self.chosen) = stepper, index, task, spaces
+        self.runtime, self.index, self.task, (self.seen, self.chosen) = runtime, index, task, spaces
         self._first_choices = np.cumsum([0, *filter(None, task.action_space.categories)])[:-1]
-        rows = {name: array[index] for name, array in stepper.inputs.items()}
+        rows = {name: array[index] for name, array in runtime.inputs.items()}
         self._observation = rows["observation"]
         self._media = [rows[name] for name in self.seen.media]
         self._previous = rows.get("previous_action", np.zeros(self.chosen.size, np.float32))
@@ -52,9 +52,9 @@ class Slot:
     def ask(self, commands: Commands) -> None:
         self._goals: np.ndarray | None = commands.get("goal")
         for name in commands.keys() - {"goal"}:
-            self.stepper.inputs[name][self.index] = commands[name]
+            self.runtime.inputs[name][self.index] = commands[name]
         self._needs_reward = self._reward is not None and (
-            commands.get("targeted", True) or "rewards" in self.stepper.state
+            commands.get("targeted", True) or "rewards" in self.runtime.state
         )
 
     def aim_at(self, goal: Tree) -> None:
@@ -63,7 +63,7 @@ class Slot:
             self._targeted[:] = 1
 
     def start(self, rng: np.random.Generator) -> None:
-        self.stepper.reset(self.index)
+        self.runtime.reset(self.index)
         self._previous[:] = 0
         self._rng, self.steps = rng, 0
 
@@ -85,7 +85,7 @@ class Slot:
             self._rng.standard_normal(dtype=np.float32, out=self._noise)
 
     def take(self, actions: np.ndarray) -> Tree:
-        """This slot's action, out of the batch that the stepper returned."""
+        """This slot's action, out of the batch that the runtime returned."""
         self._previous[:] = action = actions[self.index]
         self.steps += 1
         return self.chosen.unpack(action)
@@ -116,16 +116,16 @@ class Slot:
 class Actor:
     """Acts for one episode at a time. Get one from `Policy.actor`."""
 
-    def __init__(self, task: Task, stepper: Stepper, commands: Commands, seed: int | None) -> None:
+    def __init__(self, task: Task, runtime: Runtime, commands: Commands, seed: int | None) -> None:
         self.target_return = commands.get("target_return") if commands.get("targeted", 1) else None
         """The total that it aims for, if it has one."""
-        self._slot = Slot(stepper, 0, task, (task.observation_space, task.action_space), commands)
+        self._slot = Slot(runtime, 0, task, (task.observation_space, task.action_space), commands)
         try:
             self._rng = np.random.default_rng(seed)
         except (TypeError, ValueError):
             raise SeqrlError(f"seed is {seed!r:.80}. Give a whole number, 0 or more.") from None
-        # All calls share the stepper's arrays, and ONNX Runtime lets other threads run meanwhile.
-        self._step, self._lock, self._acting = stepper.step, threading.Lock(), False
+        # All calls share the runtime's arrays, and ONNX Runtime lets other threads run meanwhile.
+        self._step, self._lock, self._acting = runtime.step, threading.Lock(), False
         self.reset()
 
     def act(
@@ -165,7 +165,7 @@ class Actor:
     def plan(self) -> Plan:
         """The plan behind the latest action."""
         with self._lock:
-            state = {name: x.copy() for name, x in self._slot.stepper.state.items()}
+            state = {name: x.copy() for name, x in self._slot.runtime.state.items()}
             task, steps = self._slot.task, self._slot.steps
         if "plan_steps" not in state:
             raise SeqrlError(

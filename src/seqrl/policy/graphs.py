@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrl.methods.contract import Model, Tensors
-from seqrl.policy.steppers import NEXT
+from seqrl.policy.runtimes import NEXT
 
 if TYPE_CHECKING:
     import onnx
@@ -76,8 +76,8 @@ def _quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-class TorchStepper:
-    """The stepper of a method that does not export."""
+class TorchRuntime:
+    """The runtime of a method that does not export."""
 
     def __init__(self, model: Model, batch: int) -> None:
         self._model, self._state = model, model.initial_state(batch)

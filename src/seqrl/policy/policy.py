@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.spaces import Tree
@@ -18,7 +18,7 @@ from seqrl.methods import method_loader
 from seqrl.policy import hub, storage
 from seqrl.policy.actor import Actor
 from seqrl.policy.request import Request
-from seqrl.policy.steppers import OnnxStepper, Stepper
+from seqrl.policy.runtimes import OnnxRuntime, Runtime
 from seqrl.policy.storage import PolicyConfig
 
 if TYPE_CHECKING:
@@ -148,19 +148,25 @@ class Policy:
             storage.cache_graph(self.folder, self.config, self._index, graph)
         return graph
 
-    def stepper_factory(self) -> Callable[[int], Stepper]:
-        """From a batch size to a stepper. It can be sent to another process."""
+    def runtime_factory(self) -> Callable[[int], Runtime]:
+        """From a batch size to a runtime. It can be sent to another process."""
         if self.graph is not None:
-            return partial(OnnxStepper, self.graph)
-        from seqrl.policy.graphs import TorchStepper
+            return partial(OnnxRuntime, self.graph)
+        from seqrl.policy.graphs import TorchRuntime
 
-        return partial(TorchStepper, self.model)
+        return partial(TorchRuntime, self.model)
 
-    def unconverted(self, model: "Model | None" = None) -> "Policy":
-        """The same policy acting through PyTorch: for a few episodes, quicker than converting."""
+    def with_runtime(self, runtime: Literal["onnx", "torch"]) -> "Policy":
+        """The same policy on another runtime. For a few episodes, torch spares the conversion."""
         policy = copy.copy(self)
-        vars(policy).update({"graph": None} | ({"model": model} if model else {}))
+        vars(policy).pop("graph", None)
+        vars(policy).update({"graph": None} if runtime == "torch" else {})
         return policy
+
+    @cached_property
+    def accepts(self) -> frozenset[str]:
+        """The names of the inputs that it reads, which `Model.inputs` explains."""
+        return frozenset(self.runtime_factory()(1).inputs)
 
     def with_config(self, config: PolicyConfig) -> "Policy":
         policy = Policy(config, self._weights, self._load_method)
@@ -223,8 +229,8 @@ class Policy:
         request = policy.request(
             demonstration, **targets, horizon=horizon, goal=goal, skills=skills
         )
-        stepper = policy.stepper_factory()(1)
-        return Actor(policy.task, stepper, request.commands(policy.task, stepper.inputs), seed)
+        runtime = policy.runtime_factory()(1)
+        return Actor(policy.task, runtime, request.commands(policy.task, runtime.inputs), seed)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the policy to `folder`, which must not hold another one unless `overwrite`."""

@@ -12,7 +12,7 @@ from seqrl.data.likeness import comparable
 from seqrl.data.rereading import Log
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
-from seqrl.policy.crowd import distance, in_hindsight, replay, usual_action
+from seqrl.policy.batch import distance, in_hindsight, replay, usual_action
 
 if TYPE_CHECKING:
     from seqrl.policy.policy import Policy
@@ -26,7 +26,9 @@ def prompted(policy: "Policy", prompt: Any) -> "Policy":
         raise SeqrlError(f"The prompt is {prompt!r:.60}. Give an episode: data.episode(0).")
     chosen, episode = closest_task(policy, Log.of(prompt))
     model = chosen.model.prompted(episode)
-    return chosen.unconverted(model) if model else chosen
+    if model:
+        vars(chosen := chosen.with_runtime("torch")).update(model=model)
+    return chosen
 
 
 def candidates(policy: "Policy") -> Sequence["Policy"]:
@@ -73,7 +75,10 @@ def acts_like(policy: "Policy", data: Dataset) -> bool:
 def _replayed(policy: "Policy", data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """The policy's actions on the first steps of `data`, and the logged ones."""
     starts, ends = data.starts[:EPISODES], data.ends[:EPISODES]
-    lengths, make_stepper = np.minimum(ends - starts, STEPS), policy.unconverted().stepper_factory()
-    commands = in_hindsight(policy, make_stepper(1).inputs, data, starts, ends)
-    actions = replay(make_stepper, data, starts, lengths, commands)
+    lengths, make_runtime = (
+        np.minimum(ends - starts, STEPS),
+        policy.with_runtime("torch").runtime_factory(),
+    )
+    commands = in_hindsight(policy, make_runtime(1).inputs, data, starts, ends)
+    actions = replay(make_runtime, data, starts, lengths, commands)
     return actions, data.packed_actions(rows_of(starts, lengths))

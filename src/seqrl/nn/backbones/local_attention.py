@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from seqrl.nn.attention import HIDDEN, attend
+from seqrl.nn.attention import MASKED, attend
 from seqrl.nn.backbones.stack import Mixer, Shape, with_history
 from seqrl.nn.dropout import Dropout
 
@@ -33,7 +33,7 @@ class LocalAttention(Mixer):
         distance = positions[-count:][wanted, None] - positions  # [Q, span-1+T]
         nearest = distance.clamp(0, self.span - 1)
         bias = self.distance_bias.view(1, self.heads, -1)[..., nearest]
-        bias = torch.where(distance == nearest, bias, HIDDEN)
+        bias = torch.where(distance == nearest, bias, MASKED)
         keys, values = seen.chunk(2, dim=-1)
         queries = self.query(x[:, wanted].contiguous())
         mixed = attend(queries, keys, values, bias, self.heads, self.dropout)

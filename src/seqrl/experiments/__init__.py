@@ -1,1 +1,0 @@
-"""Whatever both trains and evaluates."""

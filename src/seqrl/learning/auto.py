@@ -1,0 +1,212 @@
+"""`--method auto`: short trials, then the best of them again at full length, then its target."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from seqrl.evaluation.environments import Environment, EnvSource
+from seqrl.evaluation.rollouts import Rollouts
+from seqrl.evaluation.sweeping import outcome
+from seqrl.learning.job import Job
+from seqrl.learning.offline import Datasets, as_trained, train_offline
+from seqrl.methods.auto import Auto, Candidate
+from seqrl.methods.contract import Method
+from seqrl.methods.recipe import scarcity
+from seqrl.methods.slimdt import SlimDT
+from seqrl.ope.estimation import Estimator, Unsupported, check_varied
+from seqrl.ope.model_rollouts import model_rollouts
+from seqrl.policy.policy import Policy
+from seqrl.policy.request import Request
+from seqrl.training.budget import Budget
+from seqrl.training.layout import stored_plan
+from seqrl.training.processes import check_alone
+from seqrl.training.progress import say
+from seqrl.training.run import OtherRun
+
+SECONDS = 300.0  # the default budget
+MODEL_SHARE, TRIAL_SHARE, FINAL_SHARE = 0.12, 0.4, 0.35  # of the budget; the last at the least
+LONGEST = 4  # times the usual updates, given much data; a small log would be learned by heart
+EPISODES, FIRST_SEED = 12, 2**31  # in an environment, far from seeds that a user evaluates on
+CLEAR = 2.0  # standard errors that a gain must pass
+WORTHWHILE = 0.02  # and the share of the data's range
+TARGETS = (0.9, 1.1)  # places in the data's range, tried beside the default
+
+Play = Callable[[Policy, Request], np.ndarray]  # independent returns, paired between calls
+
+
+def learn(datasets: Datasets, method: Method, envs: Sequence[EnvSource], job: Job) -> Policy:
+    """Train as asked or, for `Auto`, after choosing how."""
+    if isinstance(method, Auto):
+        return Selection(datasets, method, envs, job).run()
+    return train_offline(datasets, method, envs, job)
+
+
+class Selection:
+    def __init__(self, datasets: Datasets, auto: Auto, envs: Sequence[EnvSource], job: Job) -> None:
+        check_alone("auto")
+        self.began, self.datasets, self.auto, self.envs = time.perf_counter(), datasets, auto, envs
+        self.job = (
+            job if job.steps or job.seconds or job.env_steps else job.replace(seconds=SECONDS)
+        )
+        (self.data,) = as_trained(datasets, auto, envs, job).values()
+        self.reasons: list[str] = []
+        self.hurried = False  # whether the time for choosing a target has gone
+        self.judging = 0.0  # the seconds that judging one policy takes
+
+    def run(self) -> Policy:
+        job, asked = self.job, self.auto.model_dump(mode="json")
+        asked |= job.model_dump(include={*Budget.model_fields})
+        stored = stored_plan(job.out) if job.out and job.resume else None
+        if stored:
+            method, budget, selection = self._resumed(stored, asked)
+        else:
+            method, budget, trials = self._choose()
+            selection = {"asked": asked, "trials": trials, "reasons": list(self.reasons)}
+            selection["chosen"] = method.model_dump(mode="json")
+        final = job.replace(convert=False, **dict(budget))
+        policy = train_offline(self.datasets, method, self.envs, final, {"selection": selection})
+        policy = self._with_target(policy)
+        provenance = policy.config.provenance | {"selection": selection | {"reasons": self.reasons}}
+        policy = policy.with_config(policy.config.replace(provenance=provenance))
+        job.save(policy)
+        return policy
+
+    def _resumed(self, stored: dict[str, Any], asked: dict[str, Any]) -> tuple[Method, Budget, Any]:
+        if stored.get("selection", {}).get("asked") != asked:
+            raise OtherRun(
+                f"{self.job.out} was started with other settings. Resume with the same ones, or "
+                "start a new run."
+            )
+        self.reasons = list(stored["selection"]["reasons"])
+        budget = Budget(**{name: stored[name] for name in Budget.model_fields})
+        return SlimDT(**stored["selection"]["chosen"]), budget, stored["selection"]
+
+    def _choose(self) -> tuple[Method, Budget, list[dict[str, Any]]]:
+        candidates, job = self.auto.candidates(self.data), self.job
+        usual = candidates[0].method.fitted_to(self.data).chosen("updates")
+        most = round(usual * (LONGEST - (LONGEST - 1) * scarcity(self.data)))
+        chosen, trials, scores, used, pace = candidates[0], [], [], 0, 0.0
+        tried: list[Candidate] = []
+        for candidate in candidates if len(candidates) > 1 and self.play else []:
+            share = TRIAL_SHARE / len(candidates)
+            budget, busy = self._share(share, most, pace), self._elapsed() + self.judging
+            if job.seconds and busy / job.seconds + share > 1 - FINAL_SHARE:
+                self._tell(f"There was no time to try {candidate.label}.")
+                continue
+            trial = job.replace(
+                out=None, resume=False, tensorboard=False, progress=False, **dict(budget)
+            )
+            policy = train_offline(self.datasets, candidate.method, self.envs, trial)
+            facts = policy.config.provenance
+            used, pace = used + facts["steps"], pace or facts["seconds"] / facts["steps"]
+            scores.append(self._score(policy, Request()))
+            tried.append(candidate)
+            mean = float(scores[-1].mean())
+            trials.append({"label": candidate.label, "steps": facts["steps"], "return": mean})
+            self._tell(f"Tried {candidate.label} ({candidate.why}): a return of {mean:.5g}.")
+        if scores:
+            chosen = tried[self._clearly_best(scores)]
+        self._explain(chosen, candidates[0], len(scores) > 1)
+        if job.seconds:
+            left, for_target = job.seconds - self._elapsed(), (1 + len(TARGETS)) * self.judging
+            self.hurried = left - for_target < FINAL_SHARE * job.seconds
+            left = max(left - for_target * (not self.hurried), FINAL_SHARE * job.seconds)
+            # A critic about doubles the cost of an update.
+            return chosen.method, _within(left, most, 2 * pace), trials
+        return chosen.method, Budget(steps=max(1, (job.steps or 1) - used)), trials
+
+    def _share(self, share: float, most: int, pace: float) -> Budget:
+        if self.job.seconds:
+            return _within(share * self.job.seconds, most, 2 * pace)
+        return Budget(steps=max(1, round(share * (self.job.steps or 1))))
+
+    @cached_property
+    def play(self) -> Play | None:
+        """How policies are judged, if they can be."""
+        if self.envs:
+            environment = Environment.of(self.envs[0])
+            self._tell(f"Each trial plays {EPISODES} episodes of {environment.name}.")
+
+            def in_environment(policy: Policy, request: Request) -> np.ndarray:
+                rollouts = Rollouts.of(
+                    policy.task, policy.runtime_factory(), environment, request, None
+                )
+                played = rollouts.run(range(FIRST_SEED, FIRST_SEED + EPISODES))
+                return np.array([outcome(episode, policy.task) for episode in played])
+
+            return in_environment
+        budget = self._share(MODEL_SHARE, 0, 0.0)
+        try:
+            check_varied(self.data)
+            estimator = Estimator(
+                data=self.data, seed=self.job.seed, budget=budget, progress=self.job.progress
+            )
+            models = estimator.ensemble(self.data)
+        except Unsupported as error:
+            self._tell(f"There is no environment, and trials cannot be judged without one. {error}")
+            return None
+        self._tell("There is no environment, so each trial plays in four models of the data.")
+        return lambda policy, request: model_rollouts(*models, policy, request, 0).expected.mean(
+            (0, 2)
+        )
+
+    def _score(self, policy: Policy, request: Request) -> np.ndarray:
+        assert self.play
+        began, returns = time.perf_counter(), self.play(policy.with_runtime("torch"), request)
+        self.judging, task = time.perf_counter() - began, policy.task
+        self.width = float(np.ptp(task.outcome_range(task.horizon)))
+        return returns
+
+    def _clearly_best(self, scores: list[np.ndarray]) -> int:
+        """The first, unless another beats it by more than noise can explain."""
+        gains = np.array(scores) - scores[0]
+        errors = gains.std(1, ddof=1) / gains.shape[1] ** 0.5
+        clear = gains.mean(1) > np.maximum(CLEAR * errors, WORTHWHILE * self.width)
+        return int(np.argmax(gains.mean(1) * clear))
+
+    def _explain(self, chosen: Candidate, default: Candidate, tried: bool) -> None:
+        why = "no other did clearly better" if tried else "no trial could tell against the default"
+        why = why if chosen is default else "it clearly beat the default"
+        self._tell(f"Chose {chosen.label}, since {why}.")
+
+    def _with_target(self, policy: Policy) -> Policy:
+        task = policy.task
+        if (
+            task.continuing
+            or task.target_return is not None
+            or policy.config.settings["critic"]
+            or self.hurried
+            or not self.play
+        ):
+            return policy
+        low, high = task.outcome_range(task.horizon)
+        targets = [None, *(low + place * (high - low) for place in TARGETS)]
+        scores = [self._score(policy, Request(target_return=x)) for x in targets]
+        if (target := targets[self._clearly_best(scores)]) is None:
+            self._tell(
+                f"Kept the target at the data's best, {high:.5g}: none near it did clearly better."
+            )
+            return policy
+        self._tell(
+            f"Set the target to {target:.5g}, which clearly beat the data's best, {high:.5g}."
+        )
+        config, change = policy.config, {"target_return": target}
+        tasks = [task.replace(**change)]
+        return policy.with_config(config.replace(settings=config.settings | change, tasks=tasks))
+
+    def _tell(self, reason: str) -> None:
+        self.reasons.append(reason)
+        say(reason, self.job.progress)
+
+    def _elapsed(self) -> float:
+        return time.perf_counter() - self.began
+
+
+def _within(seconds: float, updates: int, pace: float) -> Budget:
+    """That many `updates` if, at `pace` seconds each, there is time for them."""
+    if 0 < updates * pace < seconds:
+        return Budget(steps=updates)
+    return Budget(seconds=max(seconds, 1e-3))

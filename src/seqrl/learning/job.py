@@ -1,0 +1,131 @@
+"""What every kind of training shares: its budget, seed, device, run folder and progress."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import torch
+from pydantic import AfterValidator, Field, model_validator
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.task import Task
+from seqrl.errors import SeqrlError, missing_extra
+from seqrl.files import check_not_input, user_path
+from seqrl.methods.contract import Method
+from seqrl.policy.policy import Policy
+from seqrl.policy.storage import CONFIG, WEIGHTS
+from seqrl.records import Share
+from seqrl.training import processes
+from seqrl.training.budget import Budget
+from seqrl.training.checkpoint import load_checkpoint
+from seqrl.training.hardware import choose_device
+from seqrl.training.history import RESULTS
+from seqrl.training.layout import CHECKPOINT, METRICS, PLAN
+from seqrl.training.loop import Metrics, Trainer
+from seqrl.training.progress import progress_bar
+from seqrl.training.run import check_folder, open_run, tensorboard_log
+from seqrl.version import __version__
+
+Report = Callable[[float, Metrics], None]  # the share of the budget that is spent, and metrics
+
+
+class Job(Budget):
+    """The fields are `seqrl.train`'s arguments. Making one checks them, and changes nothing."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    out: Annotated[Path, AfterValidator(user_path)] | None = None
+    resume: bool = False
+    overwrite: bool = False
+    device: Any = None
+    progress: bool | None = None
+    tensorboard: bool = False
+    hold_out: Share = 0.0
+    convert: bool = True
+    """Whether the saved policy gets its acting graph now, or on first use."""
+
+    @model_validator(mode="after")
+    def _check_place(self) -> Self:
+        choose_device(self.device)
+        if self.out:
+            check_folder(self.out, self.resume, self.overwrite)
+        elif self.resume or self.tensorboard:
+            raise SeqrlError("resume and tensorboard need out=, the folder of the run.")
+        if self.tensorboard and find_spec("tensorboard") is None:
+            raise missing_extra("Logging to TensorBoard", "tensorboard")
+        return self
+
+    def check_apart(self, inputs: Sequence[Path]) -> None:
+        """Refuse a run whose files would replace any of `inputs`, or join the files of a log."""
+        if (out := self.out) and out.exists():
+            # A run may lie below a log's folder, and must then be able to resume.
+            near = [x for x in inputs if x.is_file() or (x.exists() and x.samefile(out))]
+            for name in (CONFIG, WEIGHTS, PLAN, METRICS, CHECKPOINT, RESULTS):
+                check_not_input(out / name, near)
+
+    @contextmanager
+    def running(self, trainer: Trainer, method: Method, inputs: dict[str, Any]) -> Iterator[Report]:
+        """Hold the run folder, and resume if asked. A resumed run must have the same `inputs`."""
+        with ExitStack() as stack:
+            run = log = None
+            if self.out and processes.is_first():
+                budget = self.model_dump(include={*Budget.model_fields, "seed"})
+                plan = inputs | {"method": method.name, "processes": processes.count()} | budget
+                plan |= method.model_dump(mode="json")
+                opened = open_run(self.out, trainer, plan, self.resume, self.overwrite)
+                run = stack.enter_context(opened)
+                if self.tensorboard:
+                    log = stack.enter_context(tensorboard_log(self.out, trainer))
+            if processes.count() > 1:  # the others may have no access to the folder
+                own = (run.folder / CHECKPOINT).read_bytes() if run and trainer.steps else b""
+                if checkpoint := processes.from_first(own):
+                    load_checkpoint(trainer, checkpoint)
+            show = stack.enter_context(progress_bar(processes.is_first() and self.progress))
+
+            def report(spent: float, metrics: Metrics) -> None:
+                name = "return" if "return" in metrics else "loss"
+                show(spent, f"step {trainer.steps:,}  {name} {metrics[name]:.4g}")
+                if run:
+                    run.record(spent, metrics)
+                if log:
+                    log(metrics)
+
+            yield report
+
+    def finish(
+        self, trainer: Trainer, method: Method, tasks: Sequence[Task], origin: dict[str, Any]
+    ) -> Policy:
+        """The policy, saved if there is a folder. Call it while `running`, which holds the lock."""
+        provenance = origin | {
+            "steps": trainer.steps,
+            "seconds": round(trainer.seconds, 3),
+            "seed": self.seed,
+            "hold_out": self.hold_out,
+            "device": trainer.device.type,
+            "precision": str(trainer.dtype).removeprefix("torch."),
+            "versions": {"seqrl": __version__, "torch": str(torch.__version__)},
+        }
+        trainer.model.finish()
+        policy = Policy.of(method, tasks, trainer.model, provenance)
+        self.save(policy)
+        return policy
+
+    def save(self, policy: Policy) -> None:
+        if self.out and processes.is_first():
+            (policy if self.convert else policy.with_runtime("torch")).save(
+                self.out, overwrite=True
+            )
+
+
+def described(*datasets: Dataset) -> dict[str, Any]:
+    return {
+        "source": ", ".join(data.source for data in datasets),
+        "steps": sum(data.steps for data in datasets),
+        "episodes": sum(data.episodes for data in datasets),
+        "sha256": "+".join(data.fingerprint for data in datasets),
+    }
+
+
+def parentage(parent: Policy) -> dict[str, Any]:
+    return {"sha256": parent.config.weights_sha256, **parent.config.provenance}

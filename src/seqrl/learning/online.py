@@ -1,0 +1,99 @@
+"""Starting to learn in an environment: from nothing, or from a trained policy."""
+
+import json
+import time
+from typing import Any
+
+import numpy as np
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.likeness import comparable
+from seqrl.data.sketches import sketch
+from seqrl.data.task import Task
+from seqrl.data.widening import later_reading, widened
+from seqrl.errors import SeqrlError
+from seqrl.evaluation.collecting import RANDOM_STEP_CAP, collect
+from seqrl.evaluation.environments import Environment
+from seqrl.learning.job import Job, described, parentage
+from seqrl.learning.rounds import SEEDS, Rounds
+from seqrl.methods.contract import Method
+from seqrl.methods.improving import ImprovingModel
+from seqrl.methods.settings import ENTROPY_FLOOR, ReturnConditioned
+from seqrl.policy.policy import Policy
+from seqrl.training.layout import stored_plan
+
+ENV_STEPS = 100_000  # the default budget
+RANDOM_EPISODES = 50
+FINE_RATE = 1e-3  # a policy that is trained faster than this is too unsteady to explore with
+
+
+def train_online(method: Method, environment: Environment, job: Job) -> Policy:
+    """The first episodes are random, and count against the budget."""
+    began, method, job = time.perf_counter(), _exploring(method), _with_budget(job)
+    method = method.replace(critic=method.critic is not False)
+    horizon = environment.horizon or RANDOM_STEP_CAP
+    allowed = max(1, (job.env_steps or ENV_STEPS) // 2)
+    episodes = max(1, min(RANDOM_EPISODES, allowed // horizon))
+    seed = int(np.random.default_rng(job.seed).integers(*SEEDS))
+    data = collect(environment.make, episodes=episodes, seed=seed, max_steps=min(horizon, allowed))
+    data = data.replace(horizon=horizon)
+    stored = job.out and job.resume and stored_plan(job.out)
+    if stored and "task" in stored:  # what the first attempt's random episodes decided stands
+        method = method.replace(**{k: stored.get(k) for k, x in method if x is None})
+        task = Task(**json.loads(stored["task"]))
+    else:
+        method = method.fitted_to(data)
+        task = method.task_of(data)
+        # What random actions leave constant, such as holding a key, may come to matter most.
+        seen = task.observations.replace(std=[x or 1.0 for x in task.observations.std])
+        task = task.replace(longest_episode=horizon, observations=seen)
+    return Rounds(method, task, environment, job, began).run(data, data.steps, None, {"data": None})
+
+
+def finetune_online(
+    policy: Policy,
+    environment: Environment,
+    data: Dataset | None,
+    changes: dict[str, Any],
+    job: Job,
+) -> Policy:
+    began = time.perf_counter()
+    method = _exploring(policy.method.replace(**policy.task.settings))
+    if not (isinstance(policy.model, ImprovingModel) and policy.task.has_rewards):
+        raise SeqrlError(
+            "This task was learned without a return, so it cannot learn online. Fine-tune it on "
+            "data, without --env."
+        )
+    if method.anneal:  # our recipe, and not a paper's
+        method = method.replace(learning_rate=min(method.learning_rate, FINE_RATE), critic=True)
+    # A fixed target would hold the policy at what it could do before.
+    method = _exploring(method.replace(**{"target_return": None} | changes))
+    method = method.replace(critic=method.critic and method.target_return is None)
+    task = policy.task.replace(target_return=method.target_return, settings={})
+    if data is not None:
+        method.check_rewards(data, "Leave the data out.")
+        data = comparable(data, task)
+        reading = later_reading(task.reading, data.reading)
+        task = task.replace(sketch=sketch(data, [task.sketch]), reading=reading)
+    parent = parentage(policy)
+    origin = {"data": described(data) if data else parent.get("data"), "parent": parent}
+    rounds = Rounds(method, task, environment, _with_budget(job).replace(convert=False), began)
+    tuned = rounds.run(data, 0, policy, origin)
+    # The buffer holds only the latest episodes.
+    tuned = tuned.with_config(tuned.config.replace(tasks=[widened(policy.task, tuned.task)]))
+    job.save(tuned)
+    return tuned
+
+
+def _exploring(method: Method) -> ReturnConditioned:
+    if not isinstance(method, ReturnConditioned):
+        raise SeqrlError(
+            f"{method.name} cannot learn online. That takes a return-conditioned method: slimdt, "
+            "dt, udrl, multi-game-dt, online-dt or generalist."
+        )
+    floor = method.entropy_floor
+    return method.replace(entropy_floor=ENTROPY_FLOOR if floor is None else floor)
+
+
+def _with_budget(job: Job) -> Job:
+    return job if job.steps or job.seconds or job.env_steps else job.replace(env_steps=ENV_STEPS)

@@ -1,0 +1,256 @@
+"""Judging a policy from logs alone."""
+
+import math
+import os
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt
+from safetensors import SafetensorError
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.predictability import fixed_actions
+from seqrl.data.rereading import Log
+from seqrl.data.storage import cache_folder
+from seqrl.data.task import logged_outcomes
+from seqrl.errors import SeqrlError
+from seqrl.files import write_atomically
+from seqrl.ope.diagnostics import ModelDiagnostics
+from seqrl.ope.dynamics import DynamicsEnsemble
+from seqrl.ope.fidelity import Fidelity, fidelity
+from seqrl.ope.model_rollouts import model_rollouts
+from seqrl.policy.policy import Policy, as_policy
+from seqrl.policy.prompting import closest_task
+from seqrl.policy.request import Request
+from seqrl.policy.weights import load_weights, save_weights
+from seqrl.records import Record
+from seqrl.training.budget import Budget
+from seqrl.training.hardware import training_on
+from seqrl.training.loop import Trainer
+from seqrl.training.progress import progress_bar
+from seqrl.version import __version__, versions
+
+FEWEST_STEPS, FEWEST_EPISODES, MOST_UPDATES = 500, 5, 8000
+EXPLAINED = 0.25  # the least share of the variance in returns that the model must account for
+ALIKE = 0.1  # a distance between actions that counts as none
+EARLY = 0.8  # of the length of a good episode
+ASTRAY = 1.1  # times a linear fit's error, past which a policy has not learned the logged actions
+
+
+class Estimate(Fidelity):
+    """For a task that never ends, every return is a reward per step."""
+
+    estimated_return: float | None
+    interval: tuple[float, float] | None
+    """90%."""
+    reason: str | None
+    """Why there is no estimate, if there is none."""
+    logged_return: float | None
+    """The mean in the data."""
+    logged_range: tuple[float, float] | None
+    per_step: bool
+    horizon: int
+    target: float | None
+    default_request: bool
+    """Whether the policy was left to choose its own target."""
+    data: str
+    task: str
+    seed: int
+    versions: dict[str, str]
+
+
+class Unsupported(Exception):
+    """The data cannot support an estimate."""
+
+
+class Estimator(Record):
+    """Learns a model of `data` on first use. Keep one to judge several policies of one task."""
+
+    data: Any
+    """A dataset; or a path or a data frame, which is read as each policy's own data was."""
+    seed: NonNegativeInt = 0
+    progress: bool | None = None
+    cache: bool = True
+    """Keep the model in the cache folder, for the next estimate from the same data and seed."""
+    budget: Budget | None = None
+
+    @cached_property
+    def log(self) -> Log:
+        return Log.of(self.data)
+
+    @cached_property
+    def ensembles(self) -> dict[str, tuple[DynamicsEnsemble, ModelDiagnostics]]:
+        """By the fingerprint of the data, as a policy reads it and lays it out."""
+        return {}
+
+    def ensemble(self, data: Dataset) -> tuple[DynamicsEnsemble, ModelDiagnostics]:
+        if (key := data.fingerprint) not in self.ensembles:
+            _check_learnable(data)
+            self.ensembles[key] = (learned := self._learned(data)), ModelDiagnostics.of(learned)
+        ensemble, diagnostics = self.ensembles[key]
+        if (explained := diagnostics.explained) < EXPLAINED:
+            raise Unsupported(
+                f"The logged observations and actions explain only {max(explained, 0):.0%} of the "
+                "differences between returns. Log whatever else the rewards depend on."
+            )
+        if diagnostics.confounded:
+            raise Unsupported(
+                "The same action has one effect within episodes and another between them, so "
+                "whoever acted knew something that is not logged. Add it to the observations."
+            )
+        return ensemble, diagnostics
+
+    def _learned(self, data: Dataset) -> DynamicsEnsemble:
+        device, updates = torch.device("cpu"), min(MOST_UPDATES, round(15 * math.sqrt(data.steps)))
+        with training_on(device, self.seed):
+            ensemble, kept = DynamicsEnsemble(data), None
+            with suppress(OSError, SeqrlError, SafetensorError):  # it is only a cache
+                if self.cache and not self.budget:
+                    kept = (
+                        cache_folder() / "models" / f"{data.fingerprint}-{self.seed}-{__version__}"
+                    )
+                    load_weights(ensemble, kept.read_bytes())
+                    return ensemble
+            with progress_bar(self.progress) as show:
+                budget, about = self.budget or Budget(steps=updates), "learning a model of the task"
+                Trainer(ensemble, device).run(budget, lambda spent, _: show(spent, about))
+        with suppress(OSError):
+            if kept:
+                kept.parent.mkdir(exist_ok=True)
+                write_atomically({kept: save_weights(ensemble)})
+        return ensemble
+
+    def estimate(self, policy: Policy, **wishes: Any) -> Estimate:
+        policy, data = closest_task(policy, self.log)
+        task, request = policy.task, policy.request(**wishes)
+        accepted, found = policy.runtime_factory()(1).inputs, fidelity(policy, data, request)
+        commands, horizon = (
+            request.commands(task, accepted),
+            task.deadline(request.horizon or task.horizon),
+        )
+        outcomes = logged_outcomes(data.replace(horizon=horizon))
+        value = interval = reason = None
+        try:
+            if "goal" in accepted and "goal" not in commands and "targeted" not in accepted:
+                raise Unsupported("The return depends on the goal. Give one with --goal (goal=).")
+            value, interval = self._judge(policy, data, request, found, outcomes)
+        except Unsupported as error:
+            reason = str(error)
+        aimed = commands.get("targeted", 1) and not (task.continuing and commands.get("automatic"))
+        return Estimate(
+            **dict(found),
+            estimated_return=value,
+            interval=interval,
+            reason=reason,
+            logged_return=outcomes.mean() if len(outcomes) else None,
+            logged_range=(outcomes.min(), outcomes.max()) if len(outcomes) else None,
+            per_step=task.continuing,
+            horizon=horizon,
+            default_request=request.is_default,
+            target=commands.get(task.target_name) if aimed else None,
+            data=data.source,
+            task=task.name,
+            seed=self.seed,
+            versions=versions(),
+        )
+
+    def _judge(
+        self, policy: Policy, data: Dataset, request: Request, found: Fidelity, outcomes: np.ndarray
+    ) -> tuple[float, tuple[float, float]]:
+        _check_learnable(data)
+        if found.deviation > ALIKE:
+            check_varied(data)
+        ensemble, diagnostics = self.ensemble(data)
+        played, width = (
+            model_rollouts(ensemble, diagnostics, policy, request, self.seed),
+            np.ptp(outcomes),
+        )
+        value, (low, high) = float(played.expected.mean()), played.bounds(width)
+        errors = found.action_errors[-1]
+        # Where all logged returns are alike, the rewards give the scale instead.
+        steady = float(ensemble.spread[-1]) * (1 if data.continuing else data.typical_length)
+        if errors.policy > max(ALIKE, ASTRAY * errors.linear_fit):
+            # Shown actions unlike any logged, a model tends to carry on as the log did.
+            worst = min(value, float(outcomes.min()))
+            value, low = (value + worst) / 2, min(low, worst - (high - value))
+            cause, widest = "The policy has not learned the logged actions", width / 2
+        else:
+            cause, widest = "Models of this data disagree about the policy", width
+        if (lost := played.lost.mean()) > 0.5:
+            raise Unsupported(
+                f"The policy spends {lost:.0%} of its time beyond what the data shows. Train it "
+                "for longer, ask for a target within the data's range, or log more."
+            )
+        if diagnostics.rough and played.lengths.mean() < EARLY * _good_length(data, request):
+            raise Unsupported(
+                "The policy fails early in the models of this data, but they are too rough to tell "
+                "whether it really would. Log more, above all of near failures."
+            )
+        if high - low > max(widest, ALIKE * steady):
+            raise Unsupported(
+                f"{cause}: its return could be anywhere from {low:.4g} to {high:.4g}. "
+                "Train for longer, or log more."
+            )
+        return value, (low, high)
+
+
+def estimate(
+    policy: Policy | str | os.PathLike[str],
+    data: Any,
+    *,
+    seed: int = 0,
+    task: str | None = None,
+    progress: bool | None = None,
+    **wishes: Any,
+) -> Estimate:
+    """Check a policy's actions against a log, and estimate its return, with no simulator.
+
+    Args:
+        policy: A policy, or the folder of one.
+        data: A log of its task; or `Estimator(data=...)`, which learns its model only once. A path
+            or a data frame is read as the policy's own data was.
+        seed: Of the model and of the episodes in it. An `Estimator` has its own, and its progress.
+        task: For a policy of several tasks. By default, the one that `data` shows.
+        progress: Show progress on stderr. By default, only on a terminal.
+        wishes: target_return, target_reward, horizon, goal, demonstration and skills, as for
+            `Policy.actor`.
+    """
+    policy = as_policy(policy).for_task(task)
+    if not isinstance(data, Estimator):
+        data = Estimator(data=data, seed=seed, progress=progress)
+    return data.estimate(policy, **wishes)
+
+
+def check_varied(data: Dataset) -> None:
+    if fixed := fixed_actions(data):
+        raise Unsupported(
+            f"In this log, {', '.join(fixed[:5])} always follows from the observation, so it never "
+            "shows what other choices would earn. Log some variety."
+        )
+
+
+def _good_length(data: Dataset, request: Request) -> float:
+    """How long the best tenth of the episodes lasted; 0 where ending early is no failure."""
+    if data.continuing or data.returns is None or not data.terminated.any():
+        return 0.0
+    lengths = data.lengths[data.returns >= np.quantile(data.returns, 0.9)]
+    if lengths.mean() < data.lengths.mean():
+        return 0.0
+    return float(np.minimum(lengths, request.horizon or data.time_limit).mean())
+
+
+def _check_learnable(data: Dataset) -> None:
+    if data.rewards is None:
+        raise Unsupported("The data has no rewards.")
+    if data.observation_space.media:
+        raise Unsupported("The model behind an estimate cannot predict images or text.")
+    if data.legal_actions is not None and not data.legal_actions.all():
+        raise Unsupported("The model behind an estimate cannot predict which actions are legal.")
+    if data.steps < FEWEST_STEPS or (data.episodes < FEWEST_EPISODES and not data.continuing):
+        raise Unsupported(
+            f"{data.steps:,} steps in {data.episodes:,} episodes are too few to learn the task "
+            f"from. It takes {FEWEST_STEPS} steps and {FEWEST_EPISODES} episodes at the least."
+        )

@@ -1,0 +1,151 @@
+"""Putting a report together."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from seqrl.data.dataset import Dataset
+from seqrl.data.rereading import Log
+from seqrl.errors import SeqrlError
+from seqrl.evaluation.environments import EnvSource
+from seqrl.evaluation.scoring import evaluate
+from seqrl.evaluation.sweeping import sweep
+from seqrl.files import check_output_file, user_path, write_atomically
+from seqrl.grids.outcome import SUMMARY
+from seqrl.policy.policy import paths_of
+from seqrl.reports import charts
+from seqrl.reports.findings import Bar, contests, number, overall, verdict
+from seqrl.reports.subjects import Subject, subjects_in
+from seqrl.training.history import Entry, entry
+from seqrl.training.progress import say
+from seqrl.version import __version__
+
+MOST_SHOWN = 12  # sweeps and estimates, each
+
+Folder = str | os.PathLike[str]
+
+
+def report(
+    runs: Folder | Iterable[Folder],
+    out: Folder,
+    *,
+    env: EnvSource | None = None,
+    data: Dataset | Folder | Log | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    command: str = "seqrl.report(runs, out, env=env, data=data)",
+) -> str:
+    """Write one HTML page that needs no network, and return its headline.
+
+    Args:
+        runs: Folders of runs or grids. The page shows the latest of what the commands `eval` and
+            `sweep` found for each.
+        out: The page.
+        env: Also score and sweep each run here.
+        data: Also estimate each run's return from this log. A path is read as that run's own was.
+        overwrite: Replace `out`.
+        progress: Show progress on stderr. By default, only on a terminal.
+        command: What the page is to name as the origin of those results.
+    """
+    given = [user_path(x) for x in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    subjects = subjects_in(given)
+    log = None if data is None else Log.of(data)
+    inputs = [*paths_of(*(x.whole for x in subjects)), *(x / SUMMARY for x in given)]
+    inputs += _paths_of_log(log, subjects) if log else ()
+    check_output_file(path := user_path(out), overwrite, inputs)
+    if env or log:
+        _measure(subjects, env, log, progress, command)
+
+    found = contests(subjects)
+    conclusion = verdict(subjects, found)
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"number": number, "placed": _placed, "distinct": _distinct}
+    html = pages.get_template("page.html").render(
+        verdict=conclusion,
+        contests=found if len(subjects) > 1 else [],
+        overall=overall(found),
+        datasets=_datasets(subjects),
+        sweeps=[(x, e) for x in subjects if (e := x.latest("sweep"))],
+        estimates=[(x, e) for x in subjects if (e := x.latest("estimate"))],
+        subjects=subjects,
+        charts=charts,
+        most=MOST_SHOWN,
+        version=__version__,
+    )
+    write_atomically({path: html.encode("utf-8", "replace")})
+    return conclusion.headline
+
+
+def _paths_of_log(log: Log, subjects: list[Subject]) -> tuple[Path, ...]:
+    for subject in subjects:
+        with suppress(SeqrlError):  # it need fit only one task of a policy
+            return log.like(subject.task).paths
+    return log.like(subjects[0].task).paths
+
+
+def _measure(
+    subjects: list[Subject],
+    env: EnvSource | None,
+    log: Log | None,
+    progress: bool | None,
+    command: str,
+) -> None:
+    from seqrl.ope.estimation import Estimator, estimate  # which imports torch
+
+    estimator = log and Estimator(data=log, progress=progress)
+    for subject in {x.name: x for x in subjects}.values():
+        say(f"Judging {subject.name}", progress)
+        policy = subject.whole
+        results: dict[str, Any] = {"estimate": estimator and estimate(policy, estimator)}
+        if env:
+            results["eval"] = played = evaluate(policy, env)
+            chosen = policy.for_task(played.task)
+            if chosen.task.outcomes and chosen.task.target_name in chosen.accepts:
+                results["sweep"] = sweep(chosen, env)
+        subject.entries += [entry(k, command, "", x.model_dump()) for k, x in results.items() if x]
+
+
+def _datasets(subjects: list[Subject]) -> list[dict[str, Any]]:
+    """Each dataset, with the learning curves of the runs on it."""
+    colours = dict(zip(dict.fromkeys(x.label for x in subjects), cycle(charts.COLOURS)))
+    groups: dict[tuple[str, str], list[Subject]] = {}
+    for subject in subjects:
+        groups.setdefault((subject.task.name, subject.task.sketch), []).append(subject)
+    datasets = []
+    for runs in groups.values():
+        curves, legend = [], {}
+        for x in (x for x in runs if x.metrics):
+            losses = [row.get(f"loss/{x.task.name}", row["loss"]) for row in x.metrics]
+            curves.append((colours[x.label], [row["step"] for row in x.metrics], losses))
+            legend[x.label] = colours[x.label]
+        datasets.append({"task": runs[0].task, "runs": runs, "curves": curves, "legend": legend})
+    return datasets
+
+
+def _placed(bars: list[Bar]) -> list[tuple[Bar, float, float, float]]:
+    """Each bar, with where its low end, its value and its high end lie on a track, in percent."""
+    spans = [(bar.earned.value, *(bar.earned.bounds or [bar.earned.value] * 2)) for bar in bars]
+    least, most = min(map(min, spans)), max(map(max, spans))
+
+    def percent(x: float) -> float:
+        return round(5 + 90 * (x - least) / (most - least), 1) if most > least else 50
+
+    return [
+        (bar, percent(low), percent(x), percent(high))
+        for bar, (x, low, high) in zip(bars, spans, strict=True)
+    ]
+
+
+def _distinct(entries: Iterable[Entry]) -> list[Entry]:
+    return list({(x.command, repr(x.versions)): x for x in entries}.values())
