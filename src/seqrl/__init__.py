@@ -16,19 +16,19 @@ if TYPE_CHECKING:
     from seqrl.evaluation.scoring import Evaluation, evaluate
     from seqrl.evaluation.sweeping import Sweep, sweep
     from seqrl.grids.running import grid
-    from seqrl.methods.auto import Auto
-    from seqrl.methods.bc import BC
-    from seqrl.methods.decision_diffuser import DecisionDiffuser
-    from seqrl.methods.diffuser import Diffuser
-    from seqrl.methods.dt import DT
-    from seqrl.methods.gdt import GDT
-    from seqrl.methods.generalist import Generalist
-    from seqrl.methods.goal import Goal
-    from seqrl.methods.multi_game_dt import MultiGameDT
-    from seqrl.methods.online_dt import OnlineDT
-    from seqrl.methods.slimdt import SlimDT
-    from seqrl.methods.trajectory_transformer import TrajectoryTransformer
-    from seqrl.methods.udrl import UDRL
+    from seqrl.methods.autoregressive.trajectory_transformer import TrajectoryTransformer
+    from seqrl.methods.conditioned.auto import Auto
+    from seqrl.methods.conditioned.bc import BC
+    from seqrl.methods.conditioned.dt import DT
+    from seqrl.methods.conditioned.gdt import GDT
+    from seqrl.methods.conditioned.generalist import Generalist
+    from seqrl.methods.conditioned.goal import Goal
+    from seqrl.methods.conditioned.multi_game_dt import MultiGameDT
+    from seqrl.methods.conditioned.online_dt import OnlineDT
+    from seqrl.methods.conditioned.slimdt import SlimDT
+    from seqrl.methods.conditioned.udrl import UDRL
+    from seqrl.methods.diffusion.decision_diffuser import DecisionDiffuser
+    from seqrl.methods.diffusion.diffuser import Diffuser
     from seqrl.ope.estimation import Estimate, Estimator, estimate
     from seqrl.policy.actor import Actor, Plan
     from seqrl.policy.policy import Policy, load_policy
@@ -38,26 +38,26 @@ if TYPE_CHECKING:
 # Imported on first use, so that help, inspecting data and acting never wait for torch.
 _MODULES = {
     "Actor": "policy.actor",
-    "Auto": "methods.auto",
-    "BC": "methods.bc",
-    "DT": "methods.dt",
+    "Auto": "methods.conditioned.auto",
+    "BC": "methods.conditioned.bc",
+    "DT": "methods.conditioned.dt",
     "Dataset": "data.dataset",
-    "DecisionDiffuser": "methods.decision_diffuser",
-    "Diffuser": "methods.diffuser",
+    "DecisionDiffuser": "methods.diffusion.decision_diffuser",
+    "Diffuser": "methods.diffusion.diffuser",
     "Estimate": "ope.estimation",
     "Estimator": "ope.estimation",
     "Evaluation": "evaluation.scoring",
-    "GDT": "methods.gdt",
-    "Generalist": "methods.generalist",
-    "Goal": "methods.goal",
-    "MultiGameDT": "methods.multi_game_dt",
-    "OnlineDT": "methods.online_dt",
+    "GDT": "methods.conditioned.gdt",
+    "Generalist": "methods.conditioned.generalist",
+    "Goal": "methods.conditioned.goal",
+    "MultiGameDT": "methods.conditioned.multi_game_dt",
+    "OnlineDT": "methods.conditioned.online_dt",
     "Plan": "policy.actor",
     "Policy": "policy.policy",
-    "SlimDT": "methods.slimdt",
+    "SlimDT": "methods.conditioned.slimdt",
     "Sweep": "evaluation.sweeping",
-    "TrajectoryTransformer": "methods.trajectory_transformer",
-    "UDRL": "methods.udrl",
+    "TrajectoryTransformer": "methods.autoregressive.trajectory_transformer",
+    "UDRL": "methods.conditioned.udrl",
     "collect": "evaluation.collecting",
     "estimate": "ope.estimation",
     "evaluate": "evaluation.scoring",

@@ -15,8 +15,8 @@ from seqrl.learning.offline import Datasets, named, train_offline
 from seqrl.learning.online import finetune_online, train_online
 from seqrl.learning.transfer import Transfer, check_apart, reopened
 from seqrl.methods import BUILT_IN, method_loader
+from seqrl.methods.conditioned.udrl import UDRL
 from seqrl.methods.contract import Method
-from seqrl.methods.udrl import UDRL
 from seqrl.policy.policy import Policy, as_policy, paths_of
 from seqrl.training.processes import is_first
 from seqrl.training.progress import say

@@ -6,7 +6,7 @@ import torch
 from toy_tasks import FollowTheSign, Reach, episodes_of, prepared, reach_data, record, sign_data
 
 import seqrl
-from seqrl.methods.trajectory_model import VALUE
+from seqrl.methods.autoregressive.trajectory_model import VALUE
 from seqrl.nn.bins import Bins
 
 pytestmark = pytest.mark.usefixtures("no_onnx")

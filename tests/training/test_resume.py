@@ -13,7 +13,7 @@ import safetensors.torch
 from toy_tasks import TINY, sign_data
 
 import seqrl
-from seqrl.methods.conditioned import ConditionedModel
+from seqrl.methods.conditioned.model import ConditionedModel
 from seqrl.training import loop, run
 
 STEPS = 60
@@ -50,7 +50,9 @@ def unbroken(tmp_path_factory):
 @pytest.mark.skipif(os.name != "posix", reason="needs fork and SIGKILL")
 def test_twenty_kills_at_random_moments(unbroken, tmp_path):
     context, rng = multiprocessing.get_context("forkserver"), random.Random(0)
-    context.set_forkserver_preload(["seqrl.api", "seqrl.methods.slimdt", "torch._dynamo"])
+    context.set_forkserver_preload(
+        ["seqrl.api", "seqrl.methods.conditioned.slimdt", "torch._dynamo"]
+    )
 
     def attempt(folder, seconds):
         started = context.Event()

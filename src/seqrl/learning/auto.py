@@ -12,10 +12,10 @@ from seqrl.evaluation.rollouts import Rollouts
 from seqrl.evaluation.sweeping import outcome
 from seqrl.learning.job import Job
 from seqrl.learning.offline import Datasets, as_trained, train_offline
-from seqrl.methods.auto import Auto, Candidate
+from seqrl.methods.conditioned.auto import Auto, Candidate
+from seqrl.methods.conditioned.slimdt import SlimDT
 from seqrl.methods.contract import Method
 from seqrl.methods.recipe import scarcity
-from seqrl.methods.slimdt import SlimDT
 from seqrl.ope.estimation import Estimator, Unsupported, check_varied
 from seqrl.ope.model_rollouts import model_rollouts
 from seqrl.policy.policy import Policy

@@ -11,7 +11,7 @@ from seqrl.errors import SeqrlError
 from seqrl.evaluation.scoring import evaluate
 from seqrl.learning.job import Job
 from seqrl.learning.offline import train_offline
-from seqrl.methods.slimdt import SlimDT
+from seqrl.methods.conditioned.slimdt import SlimDT
 
 ENV, HORIZON = "CartPole-v1", 200
 REQUESTED = (50.0, 200.0)

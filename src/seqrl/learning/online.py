@@ -16,9 +16,9 @@ from seqrl.evaluation.collecting import RANDOM_STEP_CAP, collect
 from seqrl.evaluation.environments import Environment
 from seqrl.learning.job import Job, described, parentage
 from seqrl.learning.rounds import SEEDS, Rounds
+from seqrl.methods.conditioned.improving import ImprovingModel
+from seqrl.methods.conditioned.settings import ENTROPY_FLOOR, ReturnConditioned
 from seqrl.methods.contract import Method
-from seqrl.methods.improving import ImprovingModel
-from seqrl.methods.settings import ENTROPY_FLOOR, ReturnConditioned
 from seqrl.policy.policy import Policy
 from seqrl.training.layout import stored_plan
 

@@ -17,9 +17,9 @@ from seqrl.evaluation.rollouts import SEED_LIMIT, Rollouts, step_cap
 from seqrl.learning.buffer import Buffer
 from seqrl.learning.job import Job, Report
 from seqrl.learning.transfer import inherit, keep_returns
+from seqrl.methods.conditioned.improving import ImprovingModel
+from seqrl.methods.conditioned.settings import ReturnConditioned
 from seqrl.methods.contract import Model
-from seqrl.methods.improving import ImprovingModel
-from seqrl.methods.settings import ReturnConditioned
 from seqrl.policy.graphs import TorchRuntime
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request

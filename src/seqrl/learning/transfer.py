@@ -15,7 +15,7 @@ from seqrl.data.task import Statistics, Task
 from seqrl.data.widening import widened
 from seqrl.errors import SeqrlError
 from seqrl.files import user_path
-from seqrl.methods.conditions import ScalarCondition
+from seqrl.methods.conditioned.conditions import ScalarCondition
 from seqrl.methods.contract import Method, Model
 from seqrl.policy.policy import Policy
 from seqrl.policy.prompting import acts_like, candidates, closest_task

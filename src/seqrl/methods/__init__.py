@@ -11,26 +11,26 @@ if TYPE_CHECKING:
     from seqrl.methods.contract import Method
 
 BUILT_IN = {
-    "slimdt": "seqrl.methods.slimdt:SlimDT",
-    "dt": "seqrl.methods.dt:DT",
-    "bc": "seqrl.methods.bc:BC",
-    "auto": "seqrl.methods.auto:Auto",
-    "goal": "seqrl.methods.goal:Goal",
-    "udrl": "seqrl.methods.udrl:UDRL",
-    "gdt": "seqrl.methods.gdt:GDT",
-    "multi-game-dt": "seqrl.methods.multi_game_dt:MultiGameDT",
-    "online-dt": "seqrl.methods.online_dt:OnlineDT",
-    "trajectory-transformer": "seqrl.methods.trajectory_transformer:TrajectoryTransformer",
-    "diffuser": "seqrl.methods.diffuser:Diffuser",
-    "decision-diffuser": "seqrl.methods.decision_diffuser:DecisionDiffuser",
-    "generalist": "seqrl.methods.generalist:Generalist",
+    "slimdt": "conditioned.slimdt:SlimDT",
+    "dt": "conditioned.dt:DT",
+    "bc": "conditioned.bc:BC",
+    "auto": "conditioned.auto:Auto",
+    "goal": "conditioned.goal:Goal",
+    "udrl": "conditioned.udrl:UDRL",
+    "gdt": "conditioned.gdt:GDT",
+    "multi-game-dt": "conditioned.multi_game_dt:MultiGameDT",
+    "online-dt": "conditioned.online_dt:OnlineDT",
+    "trajectory-transformer": "autoregressive.trajectory_transformer:TrajectoryTransformer",
+    "diffuser": "diffusion.diffuser:Diffuser",
+    "decision-diffuser": "diffusion.decision_diffuser:DecisionDiffuser",
+    "generalist": "conditioned.generalist:Generalist",
 }
 
 
 def method_loader(name: str, own: Iterable["type[Method]"] = ()) -> Callable[[], "type[Method]"]:
     """Find a method among built-in ones, `own` and entry points, without importing it yet."""
     if name in BUILT_IN:
-        return partial(resolve_name, BUILT_IN[name])
+        return partial(resolve_name, f"{__name__}.{BUILT_IN[name]}")
     if method := next((method for method in own if method.name == name), None):
         return lambda: method
     from importlib.metadata import entry_points

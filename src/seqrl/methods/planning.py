@@ -14,7 +14,7 @@ from seqrl.data.windows import WindowSampler
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.methods.training_settings import Trained
-from seqrl.methods.values import Values
+from seqrl.methods.value.state_values import Values
 from seqrl.nn.encoders import VectorEncoder
 from seqrl.nn.heads import WholeCounts
 from seqrl.records import NonNegative

@@ -13,7 +13,7 @@ from seqrl.data.sizes import check_features
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Method, Model, Phase, Trainable
-from seqrl.methods.joint import MultiTask
+from seqrl.methods.multitask import MultiTask
 from seqrl.methods.recipe import recipe
 from seqrl.nn.optimizers import optimizers, warm_up
 from seqrl.records import NonNegative, Positive, Share

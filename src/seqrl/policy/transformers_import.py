@@ -16,9 +16,9 @@ from safetensors import SafetensorError
 from seqrl.data.spaces import Leaf, Space
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
-from seqrl.methods.conditioned import TIMESTEP_ROWS
+from seqrl.methods.conditioned.dt import DT
+from seqrl.methods.conditioned.model import TIMESTEP_ROWS
 from seqrl.methods.contract import Tensors
-from seqrl.methods.dt import DT
 from seqrl.policy.hub import local_folder
 from seqrl.policy.policy import Policy
 

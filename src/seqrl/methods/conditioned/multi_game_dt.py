@@ -10,11 +10,11 @@ from torch import Tensor
 from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows
-from seqrl.methods.conditions import Condition, Return
+from seqrl.methods.conditioned.conditions import Condition, Return
+from seqrl.methods.conditioned.injected import Injected
+from seqrl.methods.conditioned.return_settings import PAPER_RETURN
+from seqrl.methods.conditioned.settings import PAPER, ReturnConditioned
 from seqrl.methods.contract import Tensors
-from seqrl.methods.injected import Injected
-from seqrl.methods.return_settings import PAPER_RETURN
-from seqrl.methods.settings import PAPER, ReturnConditioned
 from seqrl.nn.encoders import MEDIA_FEATURES, constant
 from seqrl.nn.mlp import Mlp
 from seqrl.nn.sampling import draw

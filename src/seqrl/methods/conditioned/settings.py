@@ -10,11 +10,11 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.known_tasks import KNOWN_TASKS, check_known
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
-from seqrl.methods.conditioned import ConditionedModel
-from seqrl.methods.conditions import Condition
+from seqrl.methods.conditioned.conditions import Condition
+from seqrl.methods.conditioned.improving import ImprovingModel
+from seqrl.methods.conditioned.model import ConditionedModel
+from seqrl.methods.conditioned.return_settings import PAPER_RETURN, ReturnSettings
 from seqrl.methods.contract import Model
-from seqrl.methods.improving import ImprovingModel
-from seqrl.methods.return_settings import PAPER_RETURN, ReturnSettings
 from seqrl.methods.training_settings import Trained
 from seqrl.nn.backbones import MIXERS, Backbone, Shape, Stack
 from seqrl.records import NonNegative, Positive, Share

@@ -15,7 +15,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.sizes import thinned
 from seqrl.data.task import Task
 from seqrl.methods.contract import Phase, Tensors
-from seqrl.methods.denoising_settings import LEVEL_FEATURES, Denoising
+from seqrl.methods.diffusion.settings import LEVEL_FEATURES, Denoising
 from seqrl.methods.planning import PlanningModel, own_weights
 from seqrl.nn import diffusion
 from seqrl.nn.denoisers import LevelEmbedding

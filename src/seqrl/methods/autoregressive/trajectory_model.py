@@ -23,7 +23,7 @@ from seqrl.nn.dropout import Dropout
 from seqrl.nn.encoders import VectorEncoder, constant
 
 if TYPE_CHECKING:
-    from seqrl.methods.trajectory_transformer import TrajectoryTransformer
+    from seqrl.methods.autoregressive.trajectory_transformer import TrajectoryTransformer
 
 REWARD, VALUE, STATE = 0, 1, 2  # places in a row
 

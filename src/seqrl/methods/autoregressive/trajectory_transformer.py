@@ -15,7 +15,9 @@ from seqrl.data.known_tasks import check_known
 from seqrl.data.sizes import thinned
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
-from seqrl.methods.beam_search import Beams, search
+from seqrl.methods.autoregressive.beam_search import Beams, search
+from seqrl.methods.autoregressive.trajectory_model import STATE, VALUE, TrajectoryModel
+from seqrl.methods.conditioned.settings import BackboneName, check_heads
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.methods.planning import (
     LARGEST_ADVANTAGE,
@@ -24,8 +26,6 @@ from seqrl.methods.planning import (
     PlanValue,
     own_weights,
 )
-from seqrl.methods.settings import BackboneName, check_heads
-from seqrl.methods.trajectory_model import STATE, VALUE, TrajectoryModel
 from seqrl.nn.encoders import constant
 from seqrl.nn.optimizers import cosine, matrices
 from seqrl.records import NonNegative, Positive, Share

@@ -1,6 +1,6 @@
 """The Decision Transformer (Chen et al., 2021)."""
 
-from seqrl.methods.settings import BackboneName, ReturnConditioned
+from seqrl.methods.conditioned.settings import BackboneName, ReturnConditioned
 
 
 class DT(ReturnConditioned):

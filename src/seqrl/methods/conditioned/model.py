@@ -17,7 +17,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.sizes import check_batch, step_numbers
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
-from seqrl.methods.abruptness import RewardJump
+from seqrl.methods.conditioned.abruptness import RewardJump
 from seqrl.methods.contract import Model, Phase, Tensors
 from seqrl.nn.dropout import Dropout
 from seqrl.nn.encoders import (
@@ -33,7 +33,7 @@ from seqrl.nn.optimizers import matrices
 from seqrl.shards import normal_like
 
 if TYPE_CHECKING:
-    from seqrl.methods.settings import Conditioned
+    from seqrl.methods.conditioned.settings import Conditioned
 
 TIMESTEP_ROWS = 4096
 

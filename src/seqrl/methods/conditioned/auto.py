@@ -6,9 +6,9 @@ import numpy as np
 
 from seqrl.data.dataset import Dataset
 from seqrl.errors import SeqrlError
-from seqrl.methods.injected import Injector, Placement
-from seqrl.methods.settings import BackboneName
-from seqrl.methods.slimdt import SlimDT
+from seqrl.methods.conditioned.injected import Injector, Placement
+from seqrl.methods.conditioned.settings import BackboneName
+from seqrl.methods.conditioned.slimdt import SlimDT
 
 ABRUPT = 0.5  # the share of the variance in rewards that changes from one step to the next
 OPEN = ("injector", "placement", "backbone", "critic")

@@ -13,11 +13,11 @@ from seqrl.data.columns import Columns, with_skills
 from seqrl.data.dataset import Dataset
 from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
-from seqrl.methods.conditions import Condition
+from seqrl.methods.conditioned.conditions import Condition
+from seqrl.methods.conditioned.return_settings import PAPER_RETURN, ReturnSettings
 from seqrl.methods.contract import Model, Tensors
-from seqrl.methods.denoising import DenoisingModel, each, row_at
-from seqrl.methods.denoising_settings import Denoising
-from seqrl.methods.return_settings import PAPER_RETURN, ReturnSettings
+from seqrl.methods.diffusion.model import DenoisingModel, each, row_at
+from seqrl.methods.diffusion.settings import Denoising
 from seqrl.methods.training_settings import PLAIN
 from seqrl.nn.diffusion import Level
 from seqrl.nn.heads import ActionHead

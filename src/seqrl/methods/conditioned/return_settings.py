@@ -7,7 +7,7 @@ from pydantic import Field, FiniteFloat, PositiveInt
 from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
-from seqrl.methods.conditions import Condition, Return, RewardAhead
+from seqrl.methods.conditioned.conditions import Condition, Return, RewardAhead
 from seqrl.methods.training_settings import Trained
 from seqrl.records import NonNegative
 

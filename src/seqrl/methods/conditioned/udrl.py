@@ -11,11 +11,11 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.known_tasks import check_known
 from seqrl.data.returns import each_row
 from seqrl.data.task import Task
-from seqrl.methods.conditions import Condition, Features, Return
+from seqrl.methods.conditioned.conditions import Condition, Features, Return
+from seqrl.methods.conditioned.injected import Injected
+from seqrl.methods.conditioned.return_settings import PAPER_RETURN
+from seqrl.methods.conditioned.settings import ReturnConditioned
 from seqrl.methods.contract import Tensors
-from seqrl.methods.injected import Injected
-from seqrl.methods.return_settings import PAPER_RETURN
-from seqrl.methods.settings import ReturnConditioned
 from seqrl.methods.training_settings import PLAIN
 
 KNOTS = 17

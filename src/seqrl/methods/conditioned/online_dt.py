@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from seqrl.data.known_tasks import KNOWN_TASKS, check_known
-from seqrl.methods.injected import Injected
-from seqrl.methods.return_settings import PAPER_RETURN
-from seqrl.methods.settings import ENTROPY_FLOOR, PAPER, ReturnConditioned
+from seqrl.methods.conditioned.injected import Injected
+from seqrl.methods.conditioned.return_settings import PAPER_RETURN
+from seqrl.methods.conditioned.settings import ENTROPY_FLOOR, PAPER, ReturnConditioned
 from seqrl.nn.optimizers import Lamb
 
 

@@ -11,12 +11,12 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
-from seqrl.methods.conditions import Condition, Features
+from seqrl.methods.autoregressive.gato import Gato
+from seqrl.methods.conditioned.conditions import Condition, Features
+from seqrl.methods.conditioned.injected import Injected
+from seqrl.methods.conditioned.return_settings import PAPER_RETURN
+from seqrl.methods.conditioned.settings import PAPER, ReturnConditioned
 from seqrl.methods.contract import Model, Tensors
-from seqrl.methods.gato import Gato
-from seqrl.methods.injected import Injected
-from seqrl.methods.return_settings import PAPER_RETURN
-from seqrl.methods.settings import PAPER, ReturnConditioned
 from seqrl.methods.training_settings import WITHOUT_REWARDS
 
 

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from seqrl.methods.trajectory_model import REWARD, STATE, VALUE, TrajectoryModel
+from seqrl.methods.autoregressive.trajectory_model import REWARD, STATE, VALUE, TrajectoryModel
 from seqrl.nn.attention import MASKED
 from seqrl.nn.sampling import draw
 
 if TYPE_CHECKING:
-    from seqrl.methods.trajectory_transformer import TrajectoryTransformer
+    from seqrl.methods.autoregressive.trajectory_transformer import TrajectoryTransformer
 
 LAST = slice(-1, None)
 

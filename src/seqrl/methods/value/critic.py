@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrl.methods.contract import Tensors
-from seqrl.methods.values import Values
+from seqrl.methods.value.state_values import Values
 from seqrl.nn.attention import MASKED
 from seqrl.nn.encoders import VectorEncoder
 from seqrl.nn.heads import Prediction

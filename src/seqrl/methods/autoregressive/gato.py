@@ -29,7 +29,7 @@ from seqrl.nn.tokens import BINS, SEPARATOR, VOCABULARY, Patches, Tokenizer
 from seqrl.shards import mean_of, uniform_like
 
 if TYPE_CHECKING:
-    from seqrl.methods.generalist import Generalist
+    from seqrl.methods.conditioned.generalist import Generalist
 
 
 class Steps(NamedTuple):

@@ -3,8 +3,8 @@
 from typing import Self
 
 from seqrl.data.known_tasks import KNOWN_TASKS
-from seqrl.methods.injected import Injected
-from seqrl.methods.settings import ReturnConditioned
+from seqrl.methods.conditioned.injected import Injected
+from seqrl.methods.conditioned.settings import ReturnConditioned
 
 
 class SlimDT(Injected, ReturnConditioned):

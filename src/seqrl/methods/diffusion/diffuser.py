@@ -14,8 +14,8 @@ from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Model, Phase, Tensors
-from seqrl.methods.denoising import DenoisingModel, row_at
-from seqrl.methods.denoising_settings import Denoising
+from seqrl.methods.diffusion.model import DenoisingModel, row_at
+from seqrl.methods.diffusion.settings import Denoising
 from seqrl.methods.planning import Appraising, PlanValue
 from seqrl.methods.training_settings import PLAIN
 from seqrl.nn.attention import MASKED

@@ -24,7 +24,7 @@ from seqrl.nn.baseline import SETTLING, Baseline
 from seqrl.shards import normal_like
 
 if TYPE_CHECKING:
-    from seqrl.methods.return_settings import ReturnSettings
+    from seqrl.methods.conditioned.return_settings import ReturnSettings
 
 Features = Callable[[np.ndarray], Tensor]  # from rows [n] to their observations' features [n, S]
 

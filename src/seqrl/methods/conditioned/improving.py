@@ -8,14 +8,14 @@ from torch import Tensor
 from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows
-from seqrl.methods.conditioned import ConditionedModel
+from seqrl.methods.conditioned.model import ConditionedModel
 from seqrl.methods.contract import Phase, Tensors
-from seqrl.methods.critic import Critic
+from seqrl.methods.value.critic import Critic
 from seqrl.nn.attention import MASKED
 from seqrl.nn.heads import EntropyFloor, Prediction
 
 if TYPE_CHECKING:
-    from seqrl.methods.settings import ReturnConditioned
+    from seqrl.methods.conditioned.settings import ReturnConditioned
 
 
 class ImprovingModel(ConditionedModel):

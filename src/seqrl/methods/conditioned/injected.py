@@ -7,7 +7,7 @@ from torch import nn
 
 from seqrl.data.dataset import Dataset
 from seqrl.errors import SeqrlError
-from seqrl.methods.settings import Conditioned
+from seqrl.methods.conditioned.settings import Conditioned
 from seqrl.nn.injectors import AdaptiveNorm, Concatenation, CrossAttention, Hybrid, Product
 
 Injector = Literal["adaln", "concat", "product", "q-kv", "k-qv", "kv-q", "qv-k", "hybrid", "token"]

@@ -17,10 +17,10 @@ from seqrl.data.spaces import Leaf, Space
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
 from seqrl.errors import SeqrlError
-from seqrl.methods.conditions import Condition, Features
+from seqrl.methods.conditioned.conditions import Condition, Features
+from seqrl.methods.conditioned.injected import Injected
+from seqrl.methods.conditioned.settings import PAPER
 from seqrl.methods.contract import Tensors
-from seqrl.methods.injected import Injected
-from seqrl.methods.settings import PAPER
 from seqrl.nn.encoders import VectorEncoder
 from seqrl.nn.mlp import Mlp
 from seqrl.shards import uniform_like

@@ -13,9 +13,9 @@ from seqrl.data.goals import goal_columns, later_rows, reached, without_desired_
 from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
-from seqrl.methods.conditions import Condition, Features
+from seqrl.methods.conditioned.conditions import Condition, Features
+from seqrl.methods.conditioned.injected import Injected, Injector, Placement
 from seqrl.methods.contract import Tensors
-from seqrl.methods.injected import Injected, Injector, Placement
 from seqrl.methods.training_settings import PLAIN
 from seqrl.nn.encoders import VectorEncoder, constant
 

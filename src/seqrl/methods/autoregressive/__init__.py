@@ -1,0 +1,1 @@
+"""Models that predict a trajectory token by token."""

@@ -1,0 +1,1 @@
+"""SlimDT and its kin: one sequence model, in `model.py`, that is told what to achieve."""

@@ -1,0 +1,1 @@
+"""Planners that denoise a whole plan at once."""

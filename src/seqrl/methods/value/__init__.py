@@ -1,0 +1,1 @@
+"""Values learned by temporal differences, for the critic and the planners."""
