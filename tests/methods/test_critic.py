@@ -81,9 +81,20 @@ def test_values_converge_to_the_discounted_return():
     torch.manual_seed(0)
     model = prepared(seqrl.SlimDT(**TINY, critic=True, critic_discount=0.5), data)
     Trainer(model, torch.device("cpu"), float32=True).run(Budget(steps=300), lambda *_: None)
-    critic, states = model.critic, model.encode(torch.arange(3.0)[:, None])
-    values = critic.centre + critic.scale * critic.value(states)[:, 0]
-    np.testing.assert_allclose(values.detach(), [1 + 2 / 2 + 4 / 4, 2 + 4 / 2, 4], atol=0.1)
+    inputs = {"observation": torch.arange(3.0)[:, None]}
+    for actions in (None, torch.zeros(3, 1)):
+        values = model.values(inputs, actions).detach()
+        np.testing.assert_allclose(values, [1 + 2 / 2 + 4 / 4, 2 + 4 / 2, 4], atol=0.1)
+    assert prepared(seqrl.SlimDT(**TINY), data).values(inputs) is None
+
+
+def test_action_values_tell_a_good_action_from_a_bad_one_in_raw_units():
+    data = sign_data("discrete", length=1, good_share=0.5)
+    data = data.replace(rewards=100 * data.rewards, terminated=~data.terminated)
+    model = seqrl.train(data, seqrl.SlimDT(**TINY, critic=True), steps=150).model
+    inputs = {"observation": torch.tensor([[1050.0, 7, 0]] * 2)}
+    values = model.values(inputs, torch.tensor([[7.0], [5.0]])).detach()
+    np.testing.assert_allclose(values, [100, 0], atol=10)
 
 
 def test_the_pull_does_not_depend_on_the_rewards_units():

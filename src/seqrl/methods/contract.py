@@ -155,6 +155,14 @@ class Model(Trainable):
         plan_observations [B, H, O] and, if it has them, plan_actions [B, H, A].
         """
 
+    def values(self, inputs: Tensors, actions: Tensor | None = None) -> Tensor | None:
+        """[B] The critic's V(s) or, given packed `actions` [B, A], its Q(s, a). None without one.
+
+        Of `inputs` it reads the observation and its media. Values are discounted returns, in the
+        rewards' own units.
+        """
+        return None
+
     def shared_parts(self) -> list[tuple[str, str]]:
         """The kind and path of each submodule that does not depend on the task."""
         return []

@@ -73,6 +73,15 @@ class ImprovingModel(ConditionedModel):
             inputs["noise"] = torch.cat([own, torch.zeros(batch, self.head.encode.size)], dim=1)
         return inputs
 
+    def values(self, inputs: Tensors, actions: Tensor | None = None) -> Tensor | None:
+        if not self.critic:
+            return None
+        # With no history, an image stands for all of its frames, as in a scene at rest.
+        media = [inputs[name][:, None, None] for name in self.task.observation_space.media]
+        media = [x.repeat_interleave(self.frames, dim=2) for x in media]
+        states = self.states(self.encode(inputs["observation"])[:, None], media)
+        return self.critic.estimate(states[:, 0], actions)
+
     def act(self, prediction: Prediction, states: Tensor, inputs: Tensors) -> Tensor:
         if self.critic:
             strength = self.settings.critic_pull * inputs["automatic"]

@@ -50,6 +50,15 @@ class Critic(Values):
         self.steepness = nn.Buffer(torch.zeros(()))  # the mean of |∇Q|²
         self.updates = nn.Buffer(torch.zeros(()))
 
+    def estimate(self, states: Tensor, actions: Tensor | None) -> Tensor:
+        """[n] V(s) or, given packed `actions`, the lesser twin's Q(s, a), in the rewards' units."""
+        if actions is None:
+            return self.centre + self.scale * self.value(states)[:, 0]
+        return self.centre + self.scale * self._twin_values(states, self.encode(actions)).amin(0)
+
+    def _twin_values(self, states: Tensor, actions: Tensor) -> Tensor:
+        return torch.stack([twin(_joined(states, actions))[:, 0] for twin in self.twins])
+
     def pull(self, prediction: Prediction, states: Tensor, strength: Tensor) -> Prediction:
         """A policy's `prediction`, moved by `strength` [n, 1] times the pull.
 
@@ -69,7 +78,7 @@ class Critic(Values):
     def loss(self, batch: object) -> tuple[Tensor, Tensors]:
         rows, states, targets = self.transitions()
         logged = self.encode(self.sampler.actions_at(rows))
-        q = torch.stack([twin(_joined(states, logged))[:, 0] for twin in self.twins])
+        q = self._twin_values(states, logged)
         gaps = q.detach().amin(0) - self.value(states)[:, 0]
         optimism = torch.where(gaps > 0, EXPECTILE, 1 - EXPECTILE)
         loss = (q - targets).square().mean() + (optimism * gaps.square()).mean()
