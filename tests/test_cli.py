@@ -1,13 +1,18 @@
+import inspect
 import io
 import subprocess
 import sys
 from contextlib import suppress
+from unittest import mock
 
 import pytest
 from toy_tasks import save_d4rl, sign_data
 
 import seqrl
 from seqrl.cli import main
+from seqrl.data.tables.options import TableOptions
+from seqrl.grids.plan import Grid
+from seqrl.training.options import JobOptions
 
 
 @pytest.fixture
@@ -15,12 +20,49 @@ def data(tmp_path):
     return save_d4rl(sign_data(), tmp_path / "sign.hdf5")
 
 
-@pytest.mark.parametrize("words", [["--help"], ["train", "--help"]])
-def test_help_lists_flags_and_methods_without_heavy_imports(words):
-    command = [sys.executable, "-X", "importtime", "-m", "seqrl", *words]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+def test_help_needs_no_heavy_imports():
+    program = """if True:
+        import contextlib, sys, seqrl.cli
+        for words in [[], *([name, "--help"] for name in seqrl.cli.COMMANDS)]:
+            with contextlib.suppress(SystemExit):
+                seqrl.cli.main(words)
+        assert not {"torch", "numpy"} & {*sys.modules}
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
     assert all(word in done.stdout for word in ("slimdt", "bc", "--seconds", "--json"))
-    assert not any(f" {name}\n" in done.stderr for name in ("torch", "numpy", "pydantic"))
+
+
+@pytest.mark.parametrize("record", [TableOptions, JobOptions])
+def test_every_option_is_a_flag_with_its_fields_help(cli, record, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")
+    text = cli.text("train", "--help")
+    for name, field in record.model_fields.items():
+        assert (f"  --{name.replace('_', '-')} " in text) != bool(field.exclude)
+        assert field.exclude or " ".join(field.description.split()) in text
+
+
+@pytest.mark.parametrize("verb", [seqrl.train, seqrl.finetune])
+def test_pythons_help_shows_the_options_as_keywords(verb):
+    assert inspect.signature(verb).parameters["seed"].default == 0
+    assert "steps: Make exactly this many updates." in verb.__doc__
+    with pytest.raises(seqrl.SeqrlError, match="no field 'step'"):
+        seqrl.train(None, step=3)
+
+
+def test_table_flags_reach_the_reader(cli, tmp_path):
+    (log := tmp_path / "log.csv").write_text("episode,obs,action,cost\n1,0.5,0.25,-3\n1,1.5,0.5,\n")
+    flags = ["--cost-column", "cost", "--missing", "-9", "--header-line", "1"]
+    assert cli.json("inspect", log, *flags)["return_max"] == 12
+    assert "decimal cannot be ';'" in cli.refusal("inspect", log, "--decimal", ";")
+
+
+def test_a_grid_tries_each_value_but_keeps_a_list_of_columns_whole(cli, data, tmp_path):
+    fields = ("--model.goal", "0,2", "--model.width", "8,none")
+    with mock.patch("seqrl.grids.running.grid", side_effect=KeyboardInterrupt) as grid:
+        cli.run("grid", "--data", data, "--method", "goal", *fields, "--out", tmp_path / "grid")
+    cells = Grid.of(grid.call_args.args[0] | {"seeds": [0]}).cells()
+    assert [(x.settings["goal"], x.settings["width"]) for x in cells] == [("0,2", 8), ("0,2", None)]
 
 
 def test_a_methods_help_adds_its_fields(cli):

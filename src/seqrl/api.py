@@ -18,6 +18,8 @@ from seqrl.methods import BUILT_IN, method_loader
 from seqrl.methods.conditioned.udrl import UDRL
 from seqrl.methods.contract import Method
 from seqrl.policy.policy import Policy, as_policy, paths_of
+from seqrl.records import keywords_of
+from seqrl.training.options import JobOptions
 from seqrl.training.processes import is_first
 from seqrl.training.progress import say
 
@@ -26,22 +28,13 @@ Source = Dataset | Log | Path
 Data = Source | Sequence[Source] | Mapping[str, Source]
 
 
+@keywords_of(JobOptions)
 def train(
     data: Data | None,
     method: Method | str = "slimdt",
     *,
-    steps: int | None = None,
-    seconds: float | None = None,
-    seed: int = 0,
     env: EnvSource | Sequence[EnvSource] | None = None,
-    hold_out: float = 0.0,
-    env_steps: int | None = None,
-    out: Path | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-    device: str | None = None,
-    progress: bool | None = None,
-    tensorboard: bool = False,
+    **options: Any,
 ) -> Policy:
     """Train a policy on logged episodes.
 
@@ -50,23 +43,10 @@ def train(
             multi-game-dt, also a list of them, or a dict by the name of each task. With None, udrl
             learns in `env` from nothing.
         method: Settings such as `SlimDT()`, or a method's name.
-        steps: Exactly this many updates.
-        seconds: Train for this long instead. With neither, the length follows from the data.
-        seed: With `steps`, the same seed gives the same weights on the same CPU and threads.
         env: Where the policy will run. Its spaces are checked, and its time limit is used.
             With several datasets, a list.
-        hold_out: The share of the episodes to leave out, for `estimate` to check actions on.
-        env_steps: With no data, a third kind of budget: steps to take in `env`.
-        out: A run folder, for the policy, metrics and checkpoints.
-        resume: Go on with the run in `out`, which must have the same data and settings.
-        overwrite: Replace the run in `out`.
-        device: "cpu" or "cuda". By default a GPU, if there is one.
-        progress: Show progress on stderr. By default, only on a terminal.
-        tensorboard: Also log the metrics for TensorBoard, in `out`.
     """
-    method, budget = _checked(method), {"steps": steps, "seconds": seconds, "env_steps": env_steps}
-    folder = {"out": out, "resume": resume, "overwrite": overwrite, "tensorboard": tensorboard}
-    job = Job.merged(budget, folder, seed=seed, device=device, progress=progress, hold_out=hold_out)
+    method, job = _checked(method), Job(**options)
     if data is not None:
         datasets = [log.like(None) for log in _logs(data, method.takes_several)]
         return learn(_announced(data, datasets, job), method, _listed(env), job)
@@ -77,6 +57,7 @@ def train(
     return train_online(method, Environment.of(_listed(env)[0]), job)
 
 
+@keywords_of(JobOptions)
 def finetune(
     policy: Policy | Path,
     env: EnvSource | None = None,
@@ -98,8 +79,6 @@ def finetune(
             path or a data frame is read as the policy's own data was.
         task: Which of several tasks to go on from, if more than one fits.
         settings: Fields of the policy's method to change, such as {"critic": False}.
-        options: As for `train`: one budget of steps, seconds or, with `env`, env_steps (by default
-            100,000); seed, out, resume, overwrite, device, progress and tensorboard.
     """
     policy, changes = as_policy(policy), settings or {}
     check_apart(policy, options.get("out"))

@@ -1,8 +1,9 @@
 """Frozen, checked records: the schema of every setting and every stored file."""
 
+import inspect
 from collections import ChainMap
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
@@ -11,6 +12,7 @@ from seqrl.errors import SeqrlError
 Share = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 NonNegative = Annotated[FiniteFloat, Field(ge=0)]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Record(BaseModel):
@@ -50,3 +52,24 @@ class Record(BaseModel):
             case "value_error":
                 return str(problem["ctx"]["error"])
         return f"{field} cannot be {problem['input']!r:.80}. {problem['msg']}"
+
+
+def with_none(words: Mapping[str, Any]) -> dict[str, Any]:
+    """Neither a command line nor TOML has None, so there the word "none" unsets a field."""
+    return {name: None if str(x).lower() == "none" else x for name, x in words.items()}
+
+
+def keywords_of(record: type[Record]) -> Callable[[Function], Function]:
+    """Show the fields in `help()`, for a function whose last parameter passes them to `record`."""
+
+    def documented(function: Any) -> Any:
+        signature, fields = inspect.signature(function), record.model_fields.items()
+        *own, _ = signature.parameters.values()
+        kind = inspect.Parameter.KEYWORD_ONLY
+        more = [inspect.Parameter(name, kind, default=x.default) for name, x in fields]
+        function.__signature__ = signature.replace(parameters=own + more)
+        lines = (f"    {name}: {' '.join(str(x.description).split())}" for name, x in fields)
+        function.__doc__ = "\n".join([inspect.getdoc(function) or "", *lines])
+        return function
+
+    return documented

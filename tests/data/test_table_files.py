@@ -2,8 +2,6 @@
 
 import gzip
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -12,8 +10,6 @@ import pytest
 from pandas.io.common import get_handle
 
 from seqrl import SeqrlError, load_dataset
-from seqrl.cli.data_options import TABLE_FLAGS
-from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.sources import is_table
 
 CLEAN = """episode,step,obs_a,obs_b,action,reward
@@ -247,12 +243,3 @@ def test_a_folder_or_glob_is_read_in_natural_order(tmp_path):
     FRAME.drop(columns="obs_b").to_parquet(tmp_path / "day11.parquet")
     with pytest.raises(SeqrlError, match=r"day11\.parquet lacks the column 'obs_b'"):
         load_dataset(tmp_path)
-
-
-def test_every_option_is_a_flag_that_costs_no_imports(cli, tmp_path):
-    assert {*TABLE_FLAGS, "hints"} == set(TableOptions.model_fields)
-    code = "import sys, seqrl.cli.data_options; assert not {'numpy', 'pydantic'} & {*sys.modules}"
-    subprocess.run([sys.executable, "-c", code], check=True)
-    (tmp_path / "log.csv").write_text(CLEAN.replace("-4", ""))
-    flags = ["--cost-column", "reward", "--missing", "-9", "--header-line", "1"]
-    assert cli.json("inspect", tmp_path / "log.csv", *flags)["return_max"] == 12

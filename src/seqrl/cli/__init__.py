@@ -113,7 +113,7 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         if name in argv[:1]:
             module.add_arguments(command, argv[1:])
-        command.add_argument("--json", action="store_true", help="print the result as one object")
+        command.add_argument("--json", action="store_true", help="Print the result as one object.")
     return parser
 
 

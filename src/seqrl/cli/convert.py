@@ -11,8 +11,8 @@ from seqrl.files import user_path
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add_data_arguments(parser)
     add = parser.add_argument
-    add("out", metavar="OUT", help="a .parquet, .csv or .tsv file, or a folder for Minari")
-    add("--overwrite", action="store_true", help="replace the dataset at OUT")
+    add("out", metavar="OUT", help="Write this .parquet, .csv or .tsv file, or this Minari folder.")
+    add("--overwrite", action="store_true", help="Replace the dataset at OUT.")
 
 
 def run(args: Namespace) -> Outcome:

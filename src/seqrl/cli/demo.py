@@ -7,7 +7,7 @@ from seqrl.cli.options import Outcome
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="The default is 0.")
 
 
 def run(args: Namespace) -> Outcome:

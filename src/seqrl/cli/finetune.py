@@ -16,15 +16,13 @@ from seqrl.cli.setting_options import add_setting_arguments
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
-    add("run", metavar="START", help="a folder that training wrote; it stays as it is")
-    add("--env", metavar="ID", help="a Gymnasium id to explore, such as Hopper-v4")
-    add(
-        "--task", metavar="NAME", help="which of several tasks that is (default: the one that fits)"
-    )
-    add_job_arguments(parser, default_critic="on, with --env")
-    add_setting_arguments(parser, argv, "change a setting, such as --model.round-episodes 4")
+    add("run", metavar="START", help="Start from the policy in this folder, which stays as it is.")
+    add("--env", metavar="ID", help="Explore this Gymnasium environment, such as Hopper-v4.")
+    add("--task", metavar="NAME", help="Go on from this task. The default is the one that fits.")
+    add_job_arguments(parser, default_critic="on with --env")
+    add_setting_arguments(parser, argv, "Change a setting, as in --model.round-episodes 4.")
     add_data_arguments(
-        parser, "--data", more=", to train on; with --env, its best episodes start the buffer"
+        parser, "--data", about="Train on it, or with --env start the buffer from it."
     )
 
 

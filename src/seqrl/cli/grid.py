@@ -1,36 +1,33 @@
 """Train and score every dataset with every method and seed, in parallel."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
 from typing import Any
 
 from seqrl.cli.data_options import add_data_arguments, table_options
+from seqrl.cli.flags import add_flags, given
 from seqrl.cli.options import Outcome
 from seqrl.cli.setting_options import add_setting_arguments, settings
 from seqrl.errors import SeqrlError
 from seqrl.methods import method_loader
+from seqrl.training.options import JobOptions
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
-    add("plan", nargs="?", metavar="TOML", help="a grid file; or give --data and other flags")
-    add("--out", required=True, metavar="FOLDER", help="for all runs; finished ones are kept")
-    add(
-        "--env",
-        nargs="+",
-        metavar="ID",
-        help="one for all DATA, or one for each (default: estimate)",
-    )
-    add("--method", nargs="+", metavar="NAME", help="default: slimdt")
-    add("--preset", choices=["paper"], help="the publications' settings")
-    add_setting_arguments(parser, argv, "values to try, such as --model.width 64,128")
-    add("--seeds", nargs="+", type=_seeds, metavar="N", help="such as 0 1 2, or 0-4 (default: 0-2)")
-    add("--steps", type=int, metavar="N", help="updates in each run")
-    add("--seconds", type=float, metavar="S", help="or its time (by default, the data decides)")
-    add("--episodes", type=int, metavar="N", help="to score each run on (default: 10)")
-    add("--workers", type=int, metavar="N", help="processes (default: one for each GPU or core)")
-    add("--ray", metavar="ADDRESS", help="run on this Ray cluster, such as auto or HOST:6379")
-    add("--device", metavar="NAME", help="cpu or cuda (default: a GPU if there is one)")
-    add_data_arguments(parser, "--data", about="datasets: files, folders or ids")
+    add("plan", nargs="?", metavar="TOML", help="Run this grid file, or else give --data.")
+    add("--out", required=True, metavar="FOLDER", help="All runs go here. Finished ones are kept.")
+    about = "Score in one environment, or in one for each DATA. By default, returns are estimated."
+    add("--env", nargs="+", metavar="ID", help=about)
+    add("--method", nargs="+", metavar="NAME", help="Try these methods. The default is slimdt.")
+    add("--preset", choices=["paper"], help="Use the publications' settings.")
+    add_setting_arguments(parser, argv, "Try each value, as in --model.width 64,128.")
+    add("--seeds", nargs="+", type=_seeds, metavar="N", help="Give 0 1 2, or 0-2, the default.")
+    add_flags(parser, JobOptions, ("steps", "seconds", "device"))
+    add("--episodes", type=int, metavar="N", help="Score a run on N episodes. The default is 10.")
+    add("--workers", type=int, metavar="N", help="Use N processes, or else each GPU or core.")
+    add("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto or HOST:6379.")
+    add_data_arguments(parser, "--data", about="Each is a dataset of its own.")
 
 
 def _seeds(text: str) -> list[int]:
@@ -44,15 +41,14 @@ def _seeds(text: str) -> list[int]:
 def run(args: Namespace) -> Outcome:
     from seqrl.grids.running import grid
 
-    changes = {x: getattr(args, x) for x in ("steps", "seconds", "episodes")}
-    changes["seeds"] = args.seeds and [seed for part in args.seeds for seed in part]
+    seeds = args.seeds and [seed for part in args.seeds for seed in part]
+    changes = {"seeds": seeds, "episodes": args.episodes, "workers": args.workers, "ray": args.ray}
     if args.plan and any(
         (args.data, args.env, args.method, args.preset, settings(args), table_options(args))
     ):
         raise SeqrlError(f"{args.plan} names the data and methods. Leave out their flags.")
-    options = {x: getattr(args, x) for x in ("workers", "ray", "device")}
-    options |= {name: x for name, x in changes.items() if x is not None}
-    result = grid(args.plan or _plan(args), args.out, progress=True, command=args.line, **options)
+    options = given(args, JobOptions) | {name: x for name, x in changes.items() if x is not None}
+    result = grid(args.plan or _plan(args), progress=True, command=args.line, **options)
     return result.model_dump(), str(result)
 
 
@@ -65,17 +61,17 @@ def _plan(args: Namespace) -> dict[str, Any]:
     if len(envs) not in (1, len(args.data)):
         raise SeqrlError(f"There are {len(envs)} environments for {len(args.data)} datasets.")
     rows = zip(data_names(args.data), args.data, envs * len(args.data), strict=False)
-    tried = {
-        name: [x.strip() for x in (text or "none").split(",")]
-        for name, text in settings(args).items()
-    }
     methods = [name for word in args.method or ["slimdt"] for name in word.split(",")]
     fields = {name: method_loader(name)().model_fields for name in methods}
 
     def own(method: str) -> dict[str, Any]:
         """A field that no method has stays, to be refused."""
         known = {field for x in fields.values() for field in x}
-        return {k: x for k, x in tried.items() if k in fields[method] or k not in known}
+        return {
+            name: _tried(text, fields[method].get(name))
+            for name, text in settings(args).items()
+            if name in fields[method] or name not in known
+        }
 
     return {
         "data": {
@@ -83,3 +79,16 @@ def _plan(args: Namespace) -> dict[str, Any]:
         },
         "methods": {name: {"preset": args.preset, **own(name)} for name in methods},
     }
+
+
+def _tried(text: str | None, field: Any) -> list[str | None]:
+    """Commas separate the values to try, unless one value is itself a list, such as of columns."""
+    from pydantic import TypeAdapter, ValidationError
+
+    values = [x.strip() for x in text.split(",")] if text else []
+    with suppress(ValidationError):
+        if not values or (
+            field and TypeAdapter(field.rebuild_annotation()).validate_python(values)
+        ):
+            return [text]
+    return [*values]

@@ -9,15 +9,19 @@ from seqrl.cli.options import Outcome
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
-    add("source", metavar="MODEL", help="a folder that save_pretrained wrote, or hf://USER/NAME")
-    add("--out", required=True, metavar="RUN", help="folder for the policy")
-    for name, meaning in (("mean", "took off the states"), ("std", "then divided them by")):
-        about = f"what its training {meaning}: a list such as [0.1,-2], or a .npy or text file"
+    add("source", metavar="MODEL", help="Read what save_pretrained wrote, or hf://USER/NAME.")
+    add("--out", required=True, metavar="RUN", help="Save the policy in this folder.")
+    for name, meaning in (
+        ("mean", "took this off the states"),
+        ("std", "then divided them by this"),
+    ):
+        about = f"Its training {meaning}. Give a list such as [0.1,-2], or a .npy or text file."
         add(f"--state-{name}", required=True, type=_numbers, metavar="NUMBERS", help=about)
-    add("--target-return", type=float, metavar="R", help="the policy's default target")
-    add("--return-scale", type=float, default=1000.0, metavar="S", help="default: 1000")
-    add("--context", type=int, metavar="N", help="default: the config's max_length, else 20")
-    add("--overwrite", action="store_true", help="replace the policy in RUN")
+    add("--target-return", type=float, metavar="R", help="This is the policy's default target.")
+    about = "Its training divided returns by this. The default is 1000."
+    add("--return-scale", type=float, default=1000.0, metavar="S", help=about)
+    add("--context", type=int, metavar="N", help="It sees N steps, by default max_length or 20.")
+    add("--overwrite", action="store_true", help="Replace the policy in RUN.")
 
 
 def _numbers(text: str) -> list[float]:

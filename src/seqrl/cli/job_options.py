@@ -4,9 +4,12 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import TYPE_CHECKING, Any
 
 from seqrl.cli.data_options import table_options
+from seqrl.cli.flags import add_flags, given
 from seqrl.cli.options import Outcome, aligned, log_of, remembered
 from seqrl.cli.setting_options import settings
+from seqrl.data.options import LogOptions
 from seqrl.errors import SeqrlError
+from seqrl.training.options import JobOptions
 
 if TYPE_CHECKING:
     from seqrl.data.rereading import Log
@@ -14,31 +17,15 @@ if TYPE_CHECKING:
 
 
 def add_job_arguments(parser: ArgumentParser, default_critic: str) -> None:
-    add = parser.add_argument
-    add("--out", required=True, metavar="RUN", help="folder for the policy, metrics and checkpoint")
-    add("--steps", type=int, metavar="N", help="train for exactly N updates")
-    add("--seconds", type=float, metavar="S", help="or for S seconds (offline, the data decides)")
-    about = "or, when learning online, for N steps of the environment (default: 100000)"
-    add("--env-steps", type=int, metavar="N", help=about)
-    add("--seed", type=int, default=0, metavar="N", help="default: 0")
-    about = f"learn values too, to do better than the logged actions (default: {default_critic})"
-    add("--critic", action=BooleanOptionalAction, help=about)
-    add("--device", metavar="NAME", help="cpu or cuda (default: a GPU if there is one)")
-    add(
-        "--hold-out",
-        type=float,
-        default=0.0,
-        metavar="SHARE",
-        help="of the episodes, for eval --data",
-    )
-    add("--tensorboard", action="store_true", help="also log the metrics in RUN/tensorboard")
-    add("--resume", action="store_true", help="go on with an interrupted run")
-    add("--overwrite", action="store_true", help="replace the run in RUN")
+    add_flags(parser, JobOptions)
+    about = f"Learn values too, to do better than the logged actions. It is {default_critic}."
+    parser.add_argument("--critic", action=BooleanOptionalAction, help=about)
 
 
 def job_options(args: Namespace) -> dict[str, Any]:
-    names = ("steps", "seconds", "env_steps", "seed", "out", "resume", "overwrite", "device")
-    return {"progress": True, **{x: getattr(args, x) for x in (*names, "hold_out", "tensorboard")}}
+    if "out" not in args:
+        raise SeqrlError("--out is required. Name a folder for the run.")
+    return given(args, JobOptions) | {"progress": True}
 
 
 def job_settings(args: Namespace) -> dict[str, Any]:
@@ -47,16 +34,14 @@ def job_settings(args: Namespace) -> dict[str, Any]:
 
 def job_data(args: Namespace, several: bool) -> "list[Log] | None":
     """With `several`, each DATA is a task of its own, and table options apply to the tables."""
-    from seqrl.data.options import LogOptions
     from seqrl.data.rereading import Log
 
     if not (several and len(args.data or ()) > 1):
         return [log_of(args, args.data)] if args.data else None
     from seqrl.data.tables.sources import is_table
 
-    given = table_options(args)
-    others = {name: x for name, x in given.items() if name in LogOptions.model_fields}
-    if others != given and not any(map(is_table, args.data)):
+    others = given(args, LogOptions)
+    if others != table_options(args) and not any(map(is_table, args.data)):
         raise SeqrlError("None of the datasets is a table. Leave out the table options.")
     return [log_of(args, [x]) if is_table(x) else Log(x, others) for x in args.data]
 

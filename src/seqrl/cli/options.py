@@ -34,7 +34,7 @@ def add_target_arguments(parser: ArgumentParser) -> None:
     add("--horizon", type=int, metavar="N", help=about)
     about = "the state to reach, such as 1.5,-2 or x=1.5,y=-2 (default: the environment's goal)"
     add("--goal", type=_goal, metavar="VALUES", help=about)
-    add_data_arguments(parser, "--demonstration", more=": for gdt, an episode to imitate")
+    add_data_arguments(parser, "--demonstration", about="For gdt, imitate this episode.")
     add("--demonstration-episode", type=int, metavar="N", help="which one, if DATA has several")
     add("--skills", metavar="NAMES", help="for decision-diffuser: such as 'fast,not high'")
     add("--task", metavar="NAME", help="which of several tasks (default: the one that fits)")

@@ -8,16 +8,11 @@ from seqrl.cli.options import Outcome, log_of
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
-    add(
-        "runs",
-        nargs="+",
-        metavar="RUN",
-        help="folders of runs or grids, with what eval and sweep found",
-    )
-    add("--out", required=True, metavar="PAGE", help="such as report.html")
-    add("--env", metavar="ID", help="also score and sweep each run here")
-    add("--overwrite", action="store_true", help="replace PAGE")
-    add_data_arguments(parser, "--data", more=": also estimate each run's return from it")
+    add("runs", nargs="+", metavar="RUN", help="Show these runs or grids, and what eval found.")
+    add("--out", required=True, metavar="PAGE", help="Write this file, such as report.html.")
+    add("--env", metavar="ID", help="Also score and sweep each run in this environment.")
+    add("--overwrite", action="store_true", help="Replace PAGE.")
+    add_data_arguments(parser, "--data", about="Also estimate each run's return from this log.")
 
 
 def run(args: Namespace) -> Outcome:

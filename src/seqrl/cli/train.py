@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from seqrl.cli.data_options import add_data_arguments
+from seqrl.cli.flags import add_flags
 from seqrl.cli.job_options import (
     add_job_arguments,
     job_data,
@@ -11,7 +12,7 @@ from seqrl.cli.job_options import (
     job_settings,
 )
 from seqrl.cli.options import Outcome
-from seqrl.cli.setting_options import MODEL, add_method_arguments
+from seqrl.cli.setting_options import MODEL
 from seqrl.methods import BUILT_IN, configured, method_loader
 
 METHOD_NAMES = ", ".join(BUILT_IN)
@@ -19,29 +20,19 @@ METHOD_NAMES = ", ".join(BUILT_IN)
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
-    add(
-        "--method",
-        default="slimdt",
-        metavar="NAME",
-        help=f"one of {METHOD_NAMES} (default: slimdt). With --help, it lists the method's "
-        "settings, each of which is a flag --model.FIELD VALUE",
-    )
-    add("--preset", choices=["paper"], help="the publication's settings instead of our best recipe")
-    add(
-        "--env",
-        metavar="ID",
-        help="where the policy will run: checks spaces, sets the horizon; A,B for several tasks",
-    )
-    add_job_arguments(parser, default_critic="off, unless there is no data")
-    add_data_arguments(
-        parser,
-        nargs="*",
-        more=". For generalist and multi-game-dt, each is a task. With none, udrl learns in --env",
-    )
+    about = f"Choose from {METHOD_NAMES}. The default is slimdt. Add --help to list its settings."
+    add("--method", default="slimdt", metavar="NAME", help=about)
+    add("--preset", choices=["paper"], help="Use the publication's settings, not our best recipe.")
+    about = "The policy will run here: check its spaces, and take its time limit. A,B is two tasks."
+    add("--env", metavar="ID", help=about)
+    add_job_arguments(parser, default_critic="off unless there is no data")
+    about = "For generalist and multi-game-dt, each is a task. With none, udrl learns in --env."
+    add_data_arguments(parser, nargs="*", about=about)
     if any(word.startswith(("--method", f"--{MODEL}")) for word in argv):
         early = ArgumentParser(parser.prog, add_help=False, allow_abbrev=False)
         early.add_argument("--method", default=parser.get_default("method"))
-        add_method_arguments(parser, method_loader(early.parse_known_args(argv)[0].method)())
+        method = method_loader(early.parse_known_args(argv)[0].method)()
+        add_flags(parser, method, title=f"settings of {method.name}", prefix=MODEL)
 
 
 def run(args: Namespace) -> Outcome:

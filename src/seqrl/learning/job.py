@@ -4,19 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import torch
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import model_validator
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError, missing_extra
-from seqrl.files import check_not_input, user_path
+from seqrl.files import check_not_input
 from seqrl.methods.contract import Method
 from seqrl.policy.policy import Policy
 from seqrl.policy.storage import CONFIG, WEIGHTS
-from seqrl.records import Share
 from seqrl.training import processes
 from seqrl.training.budget import Budget
 from seqrl.training.checkpoint import load_checkpoint
@@ -24,6 +23,7 @@ from seqrl.training.hardware import choose_device
 from seqrl.training.history import RESULTS
 from seqrl.training.layout import CHECKPOINT, METRICS, PLAN
 from seqrl.training.loop import Metrics, Trainer
+from seqrl.training.options import JobOptions
 from seqrl.training.progress import progress_bar
 from seqrl.training.run import check_folder, open_run, tensorboard_log
 from seqrl.version import __version__
@@ -31,17 +31,9 @@ from seqrl.version import __version__
 Report = Callable[[float, Metrics], None]  # the share of the budget that is spent, and metrics
 
 
-class Job(Budget):
-    """The fields are `seqrl.train`'s arguments. Making one checks them, and changes nothing."""
+class Job(JobOptions):
+    """Making one checks the options, and changes nothing."""
 
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    out: Annotated[Path, AfterValidator(user_path)] | None = None
-    resume: bool = False
-    overwrite: bool = False
-    device: Any = None
-    progress: bool | None = None
-    tensorboard: bool = False
-    hold_out: Share = 0.0
     convert: bool = True
     """Whether the saved policy gets its acting graph now, or on first use."""
 

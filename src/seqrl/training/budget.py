@@ -1,17 +1,20 @@
 """How long a run lasts."""
 
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 
 from seqrl.errors import SeqrlError
-from seqrl.records import Record
+from seqrl.records import Positive, Record
 
 
 class Budget(Record):
     steps: PositiveInt | None = None
-    seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Make exactly this many updates."""
+    seconds: Positive | None = None
+    """Train for this many seconds instead. With no budget, the length follows from the data."""
     env_steps: PositiveInt | None = None
+    """When learning online, take this many steps in the environment. The default is 100,000."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

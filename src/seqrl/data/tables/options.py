@@ -12,59 +12,63 @@ REWARD_FIELDS = ("reward_column", "cost_column", "reward_expression")
 
 
 class TableOptions(LogOptions):
-    """Each field is also a flag of the commands that read data."""
+    """Columns are given by names or globs, with commas between them."""
 
     episode_column: Names = None
-    """What tells episodes, or machines, apart."""
+    """This tells episodes, or machines, apart. The default is episode."""
     time_column: Names = None
-    """What orders the rows, or a date and a time."""
+    """This orders the rows, and may be date,time. By default it is found by name or content."""
     observation_columns: Names = None
-    """Default: obs*."""
+    """These hold the observations. The default is obs*."""
     action_columns: Names = None
-    """Default: action*."""
+    """These hold the actions. The default is action*."""
     terminated_column: Names = None
-    """True where the task ended an episode."""
+    """This is true where the task ended an episode. The default is terminated."""
     truncated_column: Names = None
-    """True where a time limit ended an episode."""
+    """This is true where a time limit ended an episode. The default is truncated."""
     probability_column: Names = None
-    """The probability with which the logged action was taken."""
+    """This holds the probability of the logged action. The default is action_prob."""
     categorical_columns: Names = None
-    """Columns whose values are categories even if they look like numbers."""
+    """These hold categories, even if they look like numbers."""
     ignore_columns: Names = None
-    """Columns that no default may take."""
+    """No default may take these."""
     action_type: Literal["continuous", "count", "discrete"] | None = None
-    """What actions that are whole numbers mean."""
+    """This says whether actions that are whole numbers are settings, counts or codes."""
     tag_column: Names = None
+    """In a table with one reading a row, this names the sensor. The default is tag."""
     value_column: Names = None
-    """In a table with one reading a row: which sensor it is from, and the reading."""
+    """In such a table, this holds the reading. The default is value."""
 
     reward_column: Names = None
-    """Default: reward."""
+    """This holds the reward. The default is reward."""
     cost_column: Names = None
-    """A column to minimise: the reward is its negative."""
+    """Minimise this column instead: the reward is its negative."""
     reward_expression: str | None = None
-    """Arithmetic over columns, such as -power - abs(temp - 21)."""
+    """Compute the reward from columns instead, as in '-power - abs(temp - 21)'."""
 
     file_episodes: Literal["separate", "shared"] | None = None
-    """Whether each file has its own episodes, or one id means one episode in all of them."""
+    """This says whether each file has its own episodes, or an episode can go on in another."""
     max_gap: float | str | None = None
-    """The longest pause that is not a gap. Default: 1.5 usual intervals."""
+    """A longer pause than this is a gap. The default is 1.5 usual intervals."""
     resample: float | str | None = None
-    """Make one step of each such interval."""
+    """Make one step of each such interval, such as 15min."""
     resample_reward: Literal["sum", "mean"] = "sum"
-    """How the rewards within an interval combine."""
+    """The rewards within an interval combine in this way."""
 
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
-    """How to read 01/02/24."""
+    """Read a date such as 01/02/24 in this order."""
     time_zone: str | None = None
-    """The zone of times that state no offset, such as Europe/Berlin."""
+    """Times that state no offset are in this zone, such as Europe/Berlin."""
     separator: str | None = None
+    """This character, or tab or space, separates the cells. By default it is found."""
     decimal: Literal[".", ","] | None = None
+    """This is the decimal mark. By default it is found."""
     header_line: PositiveInt | None = None
-    """The line that names the columns, from 1."""
+    """This line, counted from 1, names the columns. By default it is found."""
     encoding: str | None = None
-    """Of text files. Default: UTF-8."""
+    """Text files have this encoding. The default is UTF-8."""
     sheet: str | None = None
+    """Read this sheet of a spreadsheet. The default is the largest table."""
     hints: dict[str, str] = Field(default={}, exclude=True)
     """No flag: an earlier log's decimal and date_order, for a file that does not show its own."""
 
