@@ -8,7 +8,8 @@ import torch
 from seqrl.data.dataset import rows_of
 from seqrl.nn.mlp import Mlp, hidden_matrices
 from seqrl.nn.optimizers import optimizers
-from seqrl.policy.batch import replay
+from seqrl.policy.replay import replay
+from seqrl.policy.request import Request
 
 DISCOUNT, UPDATES, EPISODES = 0.995, 3000, 200
 
@@ -17,13 +18,8 @@ def fitted_q(policy, data, wish):
     """The discounted value of the first steps. The policy is shown each logged history, so its
     next action reflects its memory and what is left of its target."""
     chosen = np.unique(np.linspace(0, data.episodes - 1, EPISODES).astype(int))
-    starts, lengths, make_runtime = (
-        data.starts[chosen],
-        data.lengths[chosen],
-        policy.runtime_factory(),
-    )
-    commands = policy.request(**wish).commands(policy.task, make_runtime(1).inputs)
-    own = replay(make_runtime, data, starts, lengths, [commands] * len(starts))
+    starts, lengths = data.starts[chosen], data.lengths[chosen]
+    own = replay(policy, data, starts, lengths, [policy.commands(Request(**wish))] * len(starts))
     rows = rows_of(starts, lengths)
     states, logged = data.packed_observations(rows), data.packed_actions(rows)
     known, wanted = (np.hstack([states, x]) for x in (logged, own))

@@ -48,5 +48,5 @@ def test_targets_within_noise_of_the_best_are_good_enough():
 def test_refusals(tank_run, no_onnx):
     with pytest.raises(seqrl.SeqrlError, match="It has no target at all"):
         seqrl.sweep(seqrl.train(tank_data(), seqrl.BC(**TINY), steps=1), Tank)
-    with pytest.raises(seqrl.SeqrlError, match="target_return cannot be nan"):
+    with pytest.raises(seqrl.SeqrlError, match=r"targets\.1 cannot be nan"):
         seqrl.sweep(tank_run[0], Tank, targets=[1, np.nan])

@@ -11,6 +11,7 @@ from toy_tasks import TINY, Tank, sign_data, tank_data
 
 import seqrl
 from seqrl.data.likeness import comparable
+from seqrl.policy.request import Request
 
 pytestmark = pytest.mark.usefixtures("no_onnx")
 
@@ -271,10 +272,10 @@ def test_a_demonstration_can_be_a_path_or_a_frame(tmp_path):
     policy = seqrl.train(seqrl.load_dataset(batches(), **OPTIONS), seqrl.GDT(**TINY), steps=1)
     frame = batches(1, 1)
     given = seqrl.load_dataset(frame, **OPTIONS), frame, saved(frame, tmp_path / "one.csv")
-    first, *others = (policy.request(x).goal_rows for x in given)
+    first, *others = (policy.commands(Request(demonstration=x))["goal"] for x in given)
     assert all(np.array_equal(first, x) for x in others)
     with pytest.raises(seqrl.SeqrlError, match="level"):
-        policy.request(frame.assign(level=100 * frame.level))
+        policy.commands(Request(demonstration=frame.assign(level=100 * frame.level)))
 
 
 def test_a_run_from_nothing_of_format_1_resumes(tmp_path):

@@ -23,6 +23,7 @@ from toy_tasks import (
 import seqrl
 from seqrl.data.goals import later_rows, reached
 from seqrl.data.windows import WindowSampler
+from seqrl.policy.request import Request
 
 pytestmark = pytest.mark.usefixtures("no_onnx")
 
@@ -262,14 +263,14 @@ def test_a_demonstration_comes_in_any_layout_that_the_actor_takes():
     logged = frame.assign(action=0.5, episode=np.arange(12) // 2)
     policy = seqrl.train(seqrl.load_dataset(logged), seqrl.GDT(**TINY), steps=1)
     part = frame[2:4]  # as a table of its own it numbers its two categories otherwise
-    expected = policy.request(seqrl.load_dataset(logged).episode(1)).goal_rows
+    expected = policy.commands(Request(demonstration=seqrl.load_dataset(logged).episode(1)))["goal"]
     for shown in (
         part,
         part.to_dict("records"),
         part.to_dict("list"),
         seqrl.load_dataset(logged[2:4]),
     ):
-        np.testing.assert_allclose(policy.request(shown).goal_rows, expected)
+        np.testing.assert_allclose(policy.commands(Request(demonstration=shown))["goal"], expected)
 
 
 def test_a_goal_can_be_given_under_its_key(reacher):

@@ -63,8 +63,8 @@ def orders(mixed):
 def test_counts_leave_the_model_whole_and_in_range(name, mixed, no_onnx):
     """A crowd's actions go unchecked into the model behind an estimate."""
     data = orders(mixed)
-    crowd = BatchActor(seqrl.train(data, METHODS[name], steps=2).runtime_factory()(20), 0)
-    actions = crowd.act(observation=10 * data.observations[:20], horizon=12)
+    crowd = BatchActor(seqrl.train(data, METHODS[name], steps=2), [{"goal": [0]}] * 20, 0)
+    actions = crowd.act_packed(observation=10 * data.observations[:20], horizon=12)
     counts = actions[:, 0]
     assert (counts == counts.round()).all() and 2 <= counts.min() <= counts.max() <= 45
     if mixed:

@@ -9,7 +9,7 @@ import pytest
 from toy_tasks import sign_data, through_torch
 
 import seqrl
-from seqrl.policy import storage
+from seqrl.policy import graph_cache
 
 OBSERVATION = [1050, 7, 0]
 
@@ -82,21 +82,21 @@ def test_a_damaged_policy_is_refused(folder, damage, message):
 
 def test_the_cached_graph_is_keyed_by_config_version_and_its_own_content(folder, monkeypatch):
     config = seqrl.load_policy(folder).config
-    assert storage.read_graph(folder, config, 0)
-    assert not storage.read_graph(folder, config.replace(weights_sha256="other"), 0)
+    assert graph_cache.read_graph(folder, config, 0)
+    assert not graph_cache.read_graph(folder, config.replace(weights_sha256="other"), 0)
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "__version__", "99")
-        assert not storage.read_graph(folder, config, 0)
+        patch.setattr(graph_cache, "__version__", "99")
+        assert not graph_cache.read_graph(folder, config, 0)
     (graph,) = folder.glob("*.onnx")
     assert b"site-packages" not in graph.read_bytes()
     graph.write_bytes(graph.read_bytes()[:-9])
-    assert not storage.read_graph(folder, config, 0)
+    assert not graph_cache.read_graph(folder, config, 0)
 
 
 def test_a_read_only_folder_without_a_graph_still_acts(folder, sign_run):
     next(folder.glob("*.onnx")).unlink()
     # Permission bits do not stop root, so refuse the write itself.
-    with mock.patch.object(storage, "write_atomically", side_effect=PermissionError):
+    with mock.patch.object(graph_cache, "write_atomically", side_effect=PermissionError):
         action = seqrl.load_policy(folder).actor().act(OBSERVATION)
     np.testing.assert_array_equal(action, seqrl.load_policy(sign_run).actor().act(OBSERVATION))
 

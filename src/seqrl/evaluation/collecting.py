@@ -12,40 +12,29 @@ from seqrl.data.spaces import Space, Tree
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
-from seqrl.evaluation.rollouts import Episodes, Rollouts
+from seqrl.evaluation.options import CollectOptions
+from seqrl.evaluation.rollouts import Rollouts
+from seqrl.policy.options import split_request, takes
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
 
 RANDOM_STEP_CAP = 1000
 
 
-def collect(
-    env: EnvSource,
-    policy: Policy | None = None,
-    *,
-    episodes: int = 100,
-    seed: int = 0,
-    max_steps: int | None = None,
-    task: str | None = None,
-    **wishes: Any,
-) -> Dataset:
+@takes(CollectOptions, Request)
+def collect(env: EnvSource, policy: Policy | None = None, **keywords: Any) -> Dataset:
     """Play as `evaluate` does, and keep every step. With no policy, actions are random."""
-    plan, environment = (
-        Episodes(episodes=episodes, seed=seed, max_steps=max_steps),
-        Environment.of(env),
-    )
-    seen, chosen = environment.observation_space, environment.action_space
+    (plan, request), environment = split_request(CollectOptions, keywords), Environment.of(env)
+    spaces = environment.observation_space, environment.action_space
     if policy is not None:
-        policy = environment.task_of(policy, task)
-        request, make_runtime = policy.request(**wishes), policy.runtime_factory()
-        rollouts = Rollouts.of(policy.task, make_runtime, environment, request, plan.max_steps)
-    elif any(wish is not None for wish in wishes.values()):
+        policy = environment.task_of(policy, plan.task)
+        rollouts = Rollouts.of(policy, environment, request, plan.max_steps)
+    elif not request.is_default:
         raise SeqrlError("Random actions have no target. Give a policy, or leave the target out.")
     else:
         horizon = environment.step_cap(plan.max_steps) or RANDOM_STEP_CAP
-        unseen = Task.unseen(seen, chosen, horizon)
-        make_runtime = partial(RandomRuntime, seen, chosen)
-        rollouts = Rollouts.of(unseen, make_runtime, environment, Request(), horizon)
+        task, make_runtime = Task.unseen(*spaces, horizon), partial(RandomRuntime, *spaces)
+        rollouts = Rollouts.of_runtime(task, make_runtime, environment, {}, horizon)
     played = replace(rollouts, record=True).run(plan.seeds)
 
     steps = [step for episode in played for step in episode.transitions]
@@ -54,15 +43,15 @@ def collect(
     last = np.isin(np.arange(len(steps)), np.cumsum(lengths) - 1)
     terminated = last & np.repeat([episode.terminated for episode in played], lengths)
     return Dataset.from_arrays(
-        observations=_stacked(observations, seen),
-        actions=_stacked(actions, chosen),
+        observations=_stacked(observations, spaces[0]),
+        actions=_stacked(actions, spaces[1]),
         rewards=np.array(rewards),
         terminations=terminated,
         truncations=last & ~terminated,
-        final_observations=_stacked([episode.final_observation for episode in played], seen),
+        final_observations=_stacked([x.final_observation for x in played], spaces[0]),
         legal_actions=None if masks[0] is None else np.array(masks),
-        observation_space=seen,
-        action_space=chosen,
+        observation_space=environment.observation_space,
+        action_space=environment.action_space,
         horizon=rollouts.horizon,
     ).replace(env_id=environment.name if environment.spec else None, source=environment.name)
 
@@ -78,25 +67,26 @@ def _stacked(values: Any, space: Space) -> Tree:
 
 
 class RandomRuntime:
-    """Uniform within bounds and among legal choices, and standard normal where unbounded."""
+    """Actions are uniform within bounds and among legal choices, and else standard normal."""
 
-    def __init__(self, seen: Space, chosen: Space, batch: int) -> None:
-        self.chosen, self.choices = chosen, sum(chosen.categories)
+    def __init__(self, observation_space: Space, action_space: Space, batch: int) -> None:
+        self.space, self.choices = action_space, sum(action_space.categories)
         self.state: dict[str, np.ndarray] = {}
+        media = observation_space.media.items()
         self.inputs: dict[str, np.ndarray] = {
-            "observation": np.zeros((batch, seen.size), np.float32),
-            "noise": np.zeros((batch, chosen.size + self.choices), np.float32),
-            **{name: np.zeros((batch, *x.shape), np.uint8) for name, x in seen.media.items()},
+            "observation": np.zeros((batch, observation_space.size), np.float32),
+            "noise": np.zeros((batch, action_space.size + self.choices), np.float32),
+            **{name: np.zeros((batch, *x.shape), np.uint8) for name, x in media},
             **({"legal": np.ones((batch, self.choices), bool)} if self.choices else {}),
         }
 
     def step(self) -> np.ndarray:
         from scipy.special import ndtr
 
-        noise, preferences = np.hsplit(self.inputs["noise"], [self.chosen.size])
+        noise, preferences = np.hsplit(self.inputs["noise"], [self.space.size])
         uniform = ndtr(noise)
         actions, offset = np.empty_like(noise), 0
-        elements = zip(self.chosen.categories, self.chosen.low, self.chosen.high, strict=True)
+        elements = zip(self.space.categories, self.space.low, self.space.high, strict=True)
         for i, (count, low, high) in enumerate(elements):
             if count:
                 own, offset = slice(offset, offset + count), offset + count

@@ -19,7 +19,7 @@ class D4rlRules:
 
     @classmethod
     def of(cls, environment: Environment, horizon: int) -> Self | None:
-        """None for an unknown task, a modified one, or a horizon that is not the task's."""
+        """There are none for an unknown task, a modified one, or another horizon."""
         spec = environment.spec
         if spec is None or (task := task_of_env(spec.id)) is None:
             return None

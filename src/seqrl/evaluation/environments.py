@@ -38,11 +38,11 @@ FAMILIES = (
 )
 
 
-class Matched(Space):
-    """An environment's space, which packs and unpacks its elements in the order of a policy's."""
+class MatchedSpace(Space):
+    """It is an environment's space, but packs and unpacks its elements in a policy's order."""
 
     places: tuple[int, ...]
-    """Where each of the policy's elements stands among these leaves."""
+    """The policy's elements stand at these places among the leaves."""
 
     @cached_property
     def _order(self) -> np.ndarray | None:
@@ -59,7 +59,7 @@ class Matched(Space):
 
 @dataclass(frozen=True)
 class Environment:
-    """What we know of an environment, and how to make more of it."""
+    """It describes an environment, and makes more of it."""
 
     make: Callable[[], gymnasium.Env]
     name: str
@@ -99,7 +99,7 @@ class Environment:
         return min(filter(None, (max_steps, self.horizon)), default=None)
 
     def task_of(self, policy: Policy, name: str | None, prompt: Dataset | None = None) -> Policy:
-        """`policy` with a task chosen: by name or prompt, or else the only one that fits here."""
+        """Choose the policy's task by name or prompt, or else as the only one that fits here."""
         policy = policy.choose(name, prompt)
         if policy.has_task:
             return policy
@@ -123,47 +123,49 @@ class Environment:
             else f"{self.name} fits none of the policy's tasks: {', '.join(policy.tasks)}."
         )
 
-    def spaces_for(self, seen: Space, chosen: Space) -> tuple[Matched, Matched]:
-        """The environment's spaces, packed the way that a policy with these spaces expects."""
+    def spaces_for(
+        self, observation_space: Space, action_space: Space
+    ) -> tuple[MatchedSpace, MatchedSpace]:
+        """Return the environment's spaces, packed as a policy with these spaces expects."""
+        visible = self._visible_part(observation_space).with_images_of(observation_space)
         return (
-            self._match(seen, self._shown_to(seen).with_images_of(seen), "observations"),
-            self._match(chosen, self.action_space, "actions"),
+            self._match(observation_space, visible, "observations"),
+            self._match(action_space, self.action_space, "actions"),
         )
 
-    def choices_of(self, chosen: Space) -> list[int]:
-        """Where each category of a policy's actions stands in this environment's action mask."""
-        theirs = self._match(chosen, self.action_space, "actions")
+    def choices_of(self, action_space: Space) -> list[int]:
+        """Find each category of a policy's actions in this environment's action mask."""
+        theirs = self._match(action_space, self.action_space, "actions")
         offsets, lows = np.cumsum([0, *theirs.categories]), theirs.low
         return [
             int(offsets[place] + value - lows[place])
-            for values, place in zip(choices(chosen), theirs.places, strict=True)
+            for values, place in zip(choices(action_space), theirs.places, strict=True)
             for value in values
         ]
 
     def adopt(self, data: Dataset) -> Dataset:
-        """The data with this environment's order of columns, time limit, bounds and choices."""
+        """Give the data this environment's order of columns, time limit, bounds and choices."""
         own = data.observation_space, data.action_space
         data = laid_out(data, *map(_in_order, own, self.spaces_for(*own)))
         spaces = self.spaces_for(data.observation_space, data.action_space)
-        seen, chosen = map(_with_bounds, (data.observation_space, data.action_space), spaces)
         return data.replace(
-            observation_space=seen,
-            action_space=chosen,
+            observation_space=_with_bounds(data.observation_space, spaces[0]),
+            action_space=_with_bounds(data.action_space, spaces[1]),
             horizon=self.horizon or data.horizon,
             env_id=self.name,
         )
 
-    def _shown_to(self, seen: Space) -> Space:
-        """Of a goal environment's observation, the part that a policy with this space knows."""
+    def _visible_part(self, observation_space: Space) -> Space:
+        """Return the part of a goal environment's observation that a policy knows."""
         leaves = self.observation_space.leaves
         if not any(leaf.path[:1] == (DESIRED,) for leaf in leaves):
             return self.observation_space
-        if indices := counterparts(seen, self.observation_space):
+        if indices := counterparts(observation_space, self.observation_space):
             return Space(leaves=tuple(leaves[i] for i in indices))
         plain = Space(leaves=tuple(leaf for leaf in leaves if leaf.path[:1] == ("observation",)))
-        return plain if plain.size == seen.size else self.observation_space
+        return plain if plain.size == observation_space.size else self.observation_space
 
-    def _match(self, ours: Space, theirs: Space, role: str) -> Matched:
+    def _match(self, ours: Space, theirs: Space, role: str) -> MatchedSpace:
         indices = counterparts(ours, theirs)
         if by_key := indices is not None and len(indices) == len(theirs.leaves):
             pairs = [(a, theirs.leaves[i]) for a, i in zip(ours.leaves, indices or (), strict=True)]
@@ -179,7 +181,7 @@ class Environment:
             fits = not any(leaf.labels for leaf in ours.leaves)
             fits &= ours.named or len(ours.leaves) == 1
         fits &= ours.size == theirs.size and list(ours.media) == list(theirs.media)
-        matched = Matched(
+        matched = MatchedSpace(
             leaves=theirs.leaves, places=tuple(_places(ours, theirs, by_key) if fits else ())
         )
         if not (fits and _categories_fit(ours, matched, role)):
@@ -229,8 +231,8 @@ def _places(ours: Space, theirs: Space, by_key: bool) -> list[int]:
     return places
 
 
-def _in_order(ours: Space, theirs: Matched) -> Space:
-    """A table's columns in the order of a flat vector, which an actor then takes as it is."""
+def _in_order(ours: Space, theirs: MatchedSpace) -> Space:
+    """Put a table's columns in the order of a flat vector, which an actor then takes as it is."""
     if not ours.named or len(theirs.leaves) > 1:
         return ours
     order = np.argsort(theirs.places)
@@ -252,7 +254,7 @@ def _time_limit(env: gymnasium.Env) -> int | None:
     return min(filter(None, limits), default=None)
 
 
-def _categories_fit(ours: Space, theirs: Matched, role: str) -> bool:
+def _categories_fit(ours: Space, theirs: MatchedSpace, role: str) -> bool:
     """Whoever produces a quantity needs one that takes it, and our categories must all exist."""
     elements = list(zip(choices(theirs), theirs.low, theirs.high, strict=True))
     for own, counted, place in zip(choices(ours), ours.counted, theirs.places, strict=True):
@@ -264,7 +266,7 @@ def _categories_fit(ours: Space, theirs: Matched, role: str) -> bool:
     return True
 
 
-def _with_bounds(ours: Space, theirs: Matched) -> Space:
+def _with_bounds(ours: Space, theirs: MatchedSpace) -> Space:
     if counterparts(ours, theirs) != list(range(len(theirs.leaves))):
         return ours
     low, high = (np.take(x, np.array(theirs.places, int)) for x in (theirs.low, theirs.high))

@@ -6,10 +6,13 @@ from typing import Any
 import loky
 import numpy as np
 
-from seqrl.data.dataset import Dataset
 from seqrl.evaluation.environments import Environment, EnvSource
-from seqrl.evaluation.rollouts import Episodes, Rollouts
+from seqrl.evaluation.options import EvaluateOptions
+from seqrl.evaluation.rollouts import Rollouts
+from seqrl.policy.commands import target_of
+from seqrl.policy.options import split_request, takes
 from seqrl.policy.policy import Policy, as_policy
+from seqrl.policy.request import Request
 from seqrl.records import Record
 from seqrl.version import versions
 
@@ -18,80 +21,62 @@ STEPS_FOR_A_WORKER = 8000  # fewer would not repay the half second that a proces
 
 
 class Evaluation(Record):
-    """A score, with all that is needed to compare it with another."""
+    """An evaluation is a score, with all that is needed to compare it with another."""
 
     mean_return: float
     normalized_score: float | None
-    """D4RL's: 0 is random and 100 expert, never clipped. None where D4RL has no references."""
+    """On D4RL's scale 0 is random and 100 expert. It is None where D4RL has no references."""
     success_rate: float | None
-    """The share of episodes in which the environment reported success. None if it never says."""
+    """The environment reported success in this share of the episodes, if it ever says."""
     returns: list[float]
-    """Of each episode, in the environment's own rewards."""
+    """Each episode has one, in the environment's own rewards."""
     logged_returns: list[float]
-    """As the policy's data defined rewards, which differs only for D4RL's Adroit files."""
+    """These count rewards as the policy's data did, which differs only for D4RL's Adroit files."""
     lengths: list[int]
     env: str
     task: str
     horizon: int
-    """The step cap."""
+    """Episodes were cut off after this many steps."""
     target_return: float | None
     target_reward: float | None
     default_request: bool
-    """Whether the policy was left to choose its own target."""
+    """It is true if the policy was left to choose its own target."""
     references: dict[str, float] | None
-    """The random and expert returns behind the score, and the steps that it counts."""
+    """These are the random and expert returns behind the score, and the steps that it counts."""
     seed: int
     data: dict[str, Any] | None
-    """What the policy was trained on."""
+    """The policy was trained on this."""
     versions: dict[str, str]
 
 
+@takes(EvaluateOptions, Request)
 def evaluate(
-    policy: Policy | str | os.PathLike[str],
-    env: EnvSource,
-    *,
-    episodes: int = 10,
-    seed: int = 0,
-    max_steps: int | None = None,
-    workers: int | None = None,
-    task: str | None = None,
-    prompt: Dataset | None = None,
-    **wishes: Any,
+    policy: Policy | str | os.PathLike[str], env: EnvSource, **keywords: Any
 ) -> Evaluation:
-    """Play episodes side by side. Episode i starts from `reset(seed=(seed + i) % 2**32)`.
+    """Play episodes side by side, and score them.
 
     Args:
-        policy: A policy, or the folder of one.
-        env: A Gymnasium id, or a function that returns a new environment.
-        episodes: How many to play.
-        seed: Of the first episode.
-        max_steps: The step cap. By default, the environment's time limit.
-        workers: Processes to use. By default, all cores for a long run of a physics task.
-        task: For a policy of several tasks. By default, the only one that fits `env`.
-        prompt: Or an episode of the task.
-        wishes: target_return, target_reward, horizon, goal, demonstration and skills, as for
-            `Policy.actor`. With no goal, it is the environment's own.
+        policy: This is a policy, or the folder of one.
+        env: This is a Gymnasium id, or a function that returns a new environment.
     """
-    plan = Episodes(episodes=episodes, seed=seed, max_steps=max_steps, workers=workers)
-    environment = Environment.of(env)
-    policy = environment.task_of(as_policy(policy), task, prompt)
-    request, make_runtime = policy.request(**wishes), policy.runtime_factory()
-    rollouts = Rollouts.of(policy.task, make_runtime, environment, request, plan.max_steps)
+    (plan, request), environment = split_request(EvaluateOptions, keywords), Environment.of(env)
+    policy = environment.task_of(as_policy(policy), plan.task, plan.prompt)
+    rollouts = Rollouts.of(policy, environment, request, plan.max_steps)
     workers = plan.workers or workers_for(policy, environment, plan.episodes * rollouts.horizon)
     played = rollouts.run(plan.seeds, workers)
     returns, rules = [episode.total_reward for episode in played], rollouts.rules
-    successes, commands = [episode.succeeded for episode in played], rollouts.commands
+    successes = [episode.succeeded for episode in played]
     return Evaluation(
         mean_return=float(np.mean(returns)),
         normalized_score=rules.score([x.d4rl_return for x in played]) if rules else None,
         success_rate=None if {*successes} == {None} else successes.count(True) / len(played),
         returns=returns,
-        logged_returns=[episode.told_return for episode in played],
+        logged_returns=[episode.logged_return for episode in played],
         lengths=[episode.steps for episode in played],
         env=environment.name,
         task=policy.task.name,
         horizon=rollouts.horizon,
-        target_return=commands.get("target_return") if commands.get("targeted", 1) else None,
+        target_return=target_of(rollouts.commands),
         target_reward=request.target_reward,
         default_request=request.is_default,
         references=rules.references if rules else None,

@@ -16,7 +16,7 @@ Strata = Sequence[Any]
 
 
 class Interval(NamedTuple):
-    """A figure with its confidence bounds, which are None where one run gives no spread."""
+    """A figure has confidence bounds, unless it comes from one run and so has no spread."""
 
     value: float
     low: float | None = None
@@ -36,7 +36,7 @@ def standard_error(values: Any) -> float | None:
 
 
 def mean_interval(values: Any) -> Interval:
-    """Student's."""
+    """Return the mean with Student's t interval."""
     mean, error = float(np.mean(values)), standard_error(values)
     if error is None:
         return Interval(mean)
@@ -45,7 +45,7 @@ def mean_interval(values: Any) -> Interval:
 
 
 def interquartile_mean(strata: Strata) -> Interval:
-    """The mean of the middle half of all runs."""
+    """Return the mean of the middle half of all runs."""
     from scipy.stats import trim_mean
 
     arrays, rng = [np.asarray(x, float) for x in strata], np.random.default_rng(0)
@@ -61,7 +61,7 @@ def interquartile_mean(strata: Strata) -> Interval:
 
 
 def probability_of_beating(ours: Strata, theirs: Strata) -> Interval:
-    """That one run of ours scores above one of theirs on a random dataset. A tie counts half.
+    """Return the chance that a run of ours beats one of theirs on a random dataset. Ties are half.
 
     The interval is Wilson's, with Mann and Whitney's variance. A bootstrap's would have no width
     whenever a few runs happen not to overlap.
@@ -77,7 +77,7 @@ def probability_of_beating(ours: Strata, theirs: Strata) -> Interval:
 
 
 def mean_difference(ours: Strata, theirs: Strata) -> Interval:
-    """Of the means over datasets. The interval is Welch's: few runs make a bootstrap's narrow."""
+    """Compare the means over datasets by Welch's interval: few runs make a bootstrap's narrow."""
     value = float(np.mean([np.mean(x) for x in ours]) - np.mean([np.mean(x) for x in theirs]))
     parts = [(np.asarray(x), len(side)) for side in (ours, theirs) for x in side]
     if min(len(x) for x, _ in parts) < 2:
@@ -91,5 +91,5 @@ def mean_difference(ours: Strata, theirs: Strata) -> Interval:
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Spearman's."""
+    """Return Spearman's correlation."""
     return float(np.corrcoef([np.sign(x[:, None] - x).sum(1) for x in (first, second)])[0, 1])

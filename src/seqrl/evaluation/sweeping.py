@@ -1,7 +1,6 @@
 """Requested against achieved return."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,13 @@ from pydantic import FiniteFloat
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
-from seqrl.evaluation.rollouts import Episode, Episodes, Rollouts
+from seqrl.evaluation.options import SweepOptions
+from seqrl.evaluation.rollouts import Episode, Rollouts
 from seqrl.evaluation.scoring import workers_for
 from seqrl.evaluation.statistics import mean_interval, rank_correlation, standard_error
+from seqrl.policy.options import split_request, takes
 from seqrl.policy.policy import Policy, as_policy
+from seqrl.policy.request import Request
 from seqrl.records import Record
 from seqrl.version import versions
 
@@ -27,13 +29,13 @@ class Sweep(Record):
     requested: list[FiniteFloat]
     achieved: list[float]
     intervals: list[tuple[float, float] | None]
-    """95%, of each mean. None with one episode."""
+    """Each mean has a 95% interval, unless there is only one episode."""
     data_range: tuple[float, float] | None
-    """The worst and the best in the data. None for an imported policy."""
+    """These are the worst and the best in the data. An imported policy has none."""
     recommended: float
-    """Of the targets that do as well as the best, within noise, the nearest to the data's best."""
+    """Of the targets that do as well as the best, within noise, it is nearest the data's best."""
     rank_correlation: float | None
-    """Spearman's, within the data's range. None if the return does not change there."""
+    """It is Spearman's, within the data's range, or None if the return does not change there."""
     per_step: bool
     env: str
     task: str
@@ -43,38 +45,21 @@ class Sweep(Record):
     versions: dict[str, str]
 
 
-def sweep(
-    policy: Policy | str | os.PathLike[str],
-    env: EnvSource,
-    *,
-    targets: Sequence[float] | None = None,
-    episodes: int = 10,
-    seed: int = 0,
-    max_steps: int | None = None,
-    workers: int | None = None,
-    task: str | None = None,
-    **wishes: Any,
-) -> Sweep:
-    """Ask for many targets in one batched run. Each is tried on the same `episodes` seeds.
-
-    `targets` run by default from below the data's worst episode to twice its range. The other
-    arguments are as for `evaluate`.
-    """
-    plan = Episodes(episodes=episodes, seed=seed, max_steps=max_steps, workers=workers)
-    environment = Environment.of(env)
-    policy = environment.task_of(as_policy(policy), task)
-    name, make_runtime = policy.task.target_name, policy.runtime_factory()
-    if any(wishes.get(x) is not None for x in ("target_return", "target_reward")):
+@takes(SweepOptions, Request)
+def sweep(policy: Policy | str | os.PathLike[str], env: EnvSource, **keywords: Any) -> Sweep:
+    """Ask for many targets in one batched run. Each is tried on the same `episodes` seeds."""
+    (plan, request), environment = split_request(SweepOptions, keywords), Environment.of(env)
+    policy = environment.task_of(as_policy(policy), plan.task)
+    if request.target_return is not None or request.target_reward is not None:
         raise SeqrlError("A sweep asks for many targets. Give them as targets (--targets).")
-    request = policy.request(**wishes | {name: 0.0})
-    rollouts = Rollouts.of(policy.task, make_runtime, environment, request, plan.max_steps)
+    name = policy.task.target_name
+    rollouts = Rollouts.of(policy, environment, request.replace(**{name: 0.0}), plan.max_steps)
     span = None
     if policy.task.outcomes:
         span = policy.task.outcome_range(request.horizon or rollouts.horizon)
-    if targets is not None:
-        requested = sorted({getattr(request.replace(**{name: x}), name) for x in targets})
-    else:
-        requested = targets_across(span) if span else []
+    requested = (
+        targets_across(span) if span and plan.targets is None else sorted({*(plan.targets or ())})
+    )
     if not requested:
         raise SeqrlError("There is no range of returns to go by. Give targets (--targets).")
 
@@ -104,8 +89,8 @@ def sweep(
 
 
 def outcome(episode: Episode, task: Task) -> float:
-    """In the units of the task's targets."""
-    return episode.told_return / (episode.steps if task.continuing else 1)
+    """Return what an episode achieved, in the units of the task's targets."""
+    return episode.logged_return / (episode.steps if task.continuing else 1)
 
 
 def targets_across(span: tuple[float, float]) -> list[float]:
@@ -115,7 +100,7 @@ def targets_across(span: tuple[float, float]) -> list[float]:
 
 
 def good_enough(returns: np.ndarray) -> np.ndarray:
-    """Which rows of `returns` [targets, seeds] are within one standard error of the best.
+    """Say which rows of `returns` [targets, seeds] are within one standard error of the best.
 
     The best of many noisy means is partly luck.
     """

@@ -16,7 +16,7 @@ from seqrl.methods.conditioned.auto import Auto, Candidate
 from seqrl.methods.conditioned.slimdt import SlimDT
 from seqrl.methods.contract import Method
 from seqrl.methods.recipe import scarcity
-from seqrl.ope.estimation import Estimator, Unsupported, check_varied
+from seqrl.ope.estimation import Estimator, Unsupported
 from seqrl.ope.model_rollouts import model_rollouts
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
@@ -131,16 +131,13 @@ class Selection:
             self._tell(f"Each trial plays {EPISODES} episodes of {environment.name}.")
 
             def in_environment(policy: Policy, request: Request) -> np.ndarray:
-                rollouts = Rollouts.of(
-                    policy.task, policy.runtime_factory(), environment, request, None
-                )
+                rollouts = Rollouts.of(policy, environment, request, None)
                 played = rollouts.run(range(FIRST_SEED, FIRST_SEED + EPISODES))
                 return np.array([outcome(episode, policy.task) for episode in played])
 
             return in_environment
         budget = self._share(MODEL_SHARE, 0, 0.0)
         try:
-            check_varied(self.data)
             estimator = Estimator(
                 data=self.data, seed=self.job.seed, budget=budget, progress=self.job.progress
             )

@@ -53,7 +53,7 @@ class Buffer:
                 **dict(zip(seen.media, media, strict=True)),
                 "actions": actions,
                 "legal": legal,
-                "rewards": np.array([step.told_reward for step in steps]),
+                "rewards": np.array([step.logged_reward for step in steps]),
                 "lengths": np.array([episode.steps for episode in episodes]),
                 "terminated": np.array([episode.terminated for episode in episodes]),
             }

@@ -20,6 +20,7 @@ from seqrl.learning.transfer import inherit, keep_returns
 from seqrl.methods.conditioned.improving import ImprovingModel
 from seqrl.methods.conditioned.settings import ReturnConditioned
 from seqrl.methods.contract import Model
+from seqrl.policy.commands import commands_for
 from seqrl.policy.graphs import TorchRuntime
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
@@ -115,7 +116,8 @@ class Rounds:
         count = max(1, min(rounds * self.method.round_episodes, room if rounds == 1 else room // 2))
         runtime, request = partial(TorchRuntime, self.player), Request(**wishes)
         task = self._task_now() if self.taken else self.task
-        rollouts = Rollouts.of(task, runtime, self.environment, request, self.horizon)
+        commands = commands_for(request, task, self.player.inputs(1), self.horizon)
+        rollouts = Rollouts.of_runtime(task, runtime, self.environment, commands, self.horizon)
         rollouts = replace(rollouts, record=True, horizon=min(self.horizon, left // count))
         first = int(np.random.default_rng([self.job.seed, self.taken, 2]).integers(*SEEDS))
         episodes = rollouts.run(range(first, first + count))

@@ -13,40 +13,40 @@ from seqrl.nn.baseline import unexplained
 from seqrl.ope.dynamics import FOLDS, MEMBERS, DynamicsEnsemble
 
 CHECKED_ROWS = 50_000
-HARMLESS = 0.1  # disagreement, in deviations of a step's change
+NEGLIGIBLE = 0.1  # disagreement, in deviations of a step's change
 ROUGH = 0.02  # its median, past which predicted failures have proved unreliable
 CONFOUNDED = 0.4  # the share of the errors' variance that follows the actions
 
 
 class ModelDiagnostics(NamedTuple):
     usual_disagreement: float
-    """The disagreement that logged steps seldom exceed."""
+    """Logged steps seldom exceed this disagreement."""
     rough: bool
-    """Whether small errors can add up to a failure that the real task would not have."""
+    """If so, small errors can add up to a failure that the real task would not have."""
     explained: float
-    """The share of the variance in returns that the predicted rewards account for."""
+    """The predicted rewards account for this share of the variance in returns."""
     confounded: bool
-    """Whether, within episodes, the errors follow the actions."""
+    """If so, the errors follow the actions within episodes."""
 
     @classmethod
     @torch.no_grad()
     def of(cls, ensemble: DynamicsEnsemble) -> Self:
         data, (starts, ends) = ensemble.data, pieces(ensemble.data)
         width = MEMBERS * ensemble.step_size
-        doubts = ensemble.disagreement(ensemble.logged(thinned(data.some_rows()[::5], width)))
+        disagreement = ensemble.disagreement(ensemble.logged(thinned(data.some_rows()[::5], width)))
         checked = within_a_sample(CHECKED_ROWS, 2 * ensemble.step_size)
-        unseen = np.flatnonzero(np.arange(len(starts)) % FOLDS < MEMBERS)
-        unseen = unseen[:: max(1, data.steps // (2 * checked)) | 1]  # odd, to meet every member
-        lengths = np.minimum(ends - starts, checked // MEMBERS)[unseen]
-        rows = torch.from_numpy(rows_of(starts[unseen], lengths))
-        owners = torch.from_numpy(np.repeat(np.arange(len(unseen)), lengths))
-        members = torch.from_numpy(unseen % FOLDS)[owners]
-        guesses = ensemble.logged(rows.numpy()).means[members, torch.arange(len(rows))]
-        errors = (ensemble.standard_outcomes(rows) - guesses) * (ensemble.spread > 0)
+        held_out = np.flatnonzero(np.arange(len(starts)) % FOLDS < MEMBERS)
+        held_out = held_out[:: max(1, data.steps // (2 * checked)) | 1]  # odd, to meet every member
+        lengths = np.minimum(ends - starts, checked // MEMBERS)[held_out]
+        rows = torch.from_numpy(rows_of(starts[held_out], lengths))
+        owners = torch.from_numpy(np.repeat(np.arange(len(held_out)), lengths))
+        members = torch.from_numpy(held_out % FOLDS)[owners]
+        predictions = ensemble.logged(rows.numpy()).means[members, torch.arange(len(rows))]
+        errors = (ensemble.standard_outcomes(rows) - predictions) * (ensemble.spread > 0)
         errors[:, :-1] *= ensemble.goes_on[rows, None]
 
         def totals(x: Tensor) -> Tensor:
-            return x.new_zeros(len(unseen), *x.shape[1:]).index_add(0, owners, x)
+            return x.new_zeros(len(held_out), *x.shape[1:]).index_add(0, owners, x)
 
         def within(x: Tensor) -> Tensor:
             return x - (totals(x) / torch.from_numpy(lengths)[:, None])[owners]
@@ -59,11 +59,11 @@ class ModelDiagnostics(NamedTuple):
         errors = within(errors).double()
         whole = errors.square().mean(0)
         followed = whole - unexplained(errors, actions.double()).square().mean(0)
-        chance = min(actions.shape[1], MOST_TERMS) / max(1, len(rows) - len(unseen))
-        suspect = (followed > (CONFOUNDED + 3 * chance) * whole) & (followed > HARMLESS**2)
+        chance = min(actions.shape[1], MOST_TERMS) / max(1, len(rows) - len(held_out))
+        suspect = (followed > (CONFOUNDED + 3 * chance) * whole) & (followed > NEGLIGIBLE**2)
         return cls(
-            usual_disagreement=max(HARMLESS, float(doubts.quantile(0.99))),
-            rough=float(doubts.median()) > ROUGH,
+            usual_disagreement=max(NEGLIGIBLE, float(disagreement.quantile(0.99))),
+            rough=float(disagreement.median()) > ROUGH,
             explained=1 - missed / variance if variance else 1.0,
             confounded=bool(suspect.any()),
         )

@@ -22,6 +22,8 @@ from seqrl.ope.diagnostics import ModelDiagnostics
 from seqrl.ope.dynamics import DynamicsEnsemble
 from seqrl.ope.fidelity import Fidelity, fidelity
 from seqrl.ope.model_rollouts import model_rollouts
+from seqrl.policy.commands import target_of
+from seqrl.policy.options import takes
 from seqrl.policy.policy import Policy, as_policy
 from seqrl.policy.prompting import closest_task
 from seqrl.policy.request import Request
@@ -35,9 +37,9 @@ from seqrl.version import __version__, versions
 
 FEWEST_STEPS, FEWEST_EPISODES, MOST_UPDATES = 500, 5, 8000
 EXPLAINED = 0.25  # the least share of the variance in returns that the model must account for
-ALIKE = 0.1  # a distance between actions that counts as none
+NEGLIGIBLE = 0.1  # a distance between actions that counts as none
 EARLY = 0.8  # of the length of a good episode
-ASTRAY = 1.1  # times a linear fit's error, past which a policy has not learned the logged actions
+UNDERFIT = 1.1  # times a linear fit's error, past which a policy has not learned the logged actions
 
 
 class Estimate(Fidelity):
@@ -45,17 +47,17 @@ class Estimate(Fidelity):
 
     estimated_return: float | None
     interval: tuple[float, float] | None
-    """90%."""
+    """It is a 90% interval."""
     reason: str | None
-    """Why there is no estimate, if there is none."""
+    """It says why there is no estimate, if there is none."""
     logged_return: float | None
-    """The mean in the data."""
+    """It is the mean in the data."""
     logged_range: tuple[float, float] | None
     per_step: bool
     horizon: int
     target: float | None
     default_request: bool
-    """Whether the policy was left to choose its own target."""
+    """It is true if the policy was left to choose its own target."""
     data: str
     task: str
     seed: int
@@ -67,10 +69,10 @@ class Unsupported(Exception):
 
 
 class Estimator(Record):
-    """Learns a model of `data` on first use. Keep one to judge several policies of one task."""
+    """It learns a model of `data` on first use. Keep one to judge several policies of a task."""
 
     data: Any
-    """A dataset; or a path or a data frame, which is read as each policy's own data was."""
+    """It is a dataset, or a path or a data frame that is read as each policy's own data was."""
     seed: NonNegativeInt = 0
     progress: bool | None = None
     cache: bool = True
@@ -83,12 +85,16 @@ class Estimator(Record):
 
     @cached_property
     def ensembles(self) -> dict[str, tuple[DynamicsEnsemble, ModelDiagnostics]]:
-        """By the fingerprint of the data, as a policy reads it and lays it out."""
+        """They are kept by the fingerprint of the data, as a policy reads it and lays it out."""
         return {}
 
-    def ensemble(self, data: Dataset) -> tuple[DynamicsEnsemble, ModelDiagnostics]:
+    def ensemble(
+        self, data: Dataset, off_policy: bool = True
+    ) -> tuple[DynamicsEnsemble, ModelDiagnostics]:
+        """Raise `Unsupported` if the data cannot judge a policy, which `off_policy` says acts
+        unlike the log."""
+        _check_data(data, off_policy)
         if (key := data.fingerprint) not in self.ensembles:
-            _check_learnable(data)
             self.ensembles[key] = (learned := self._learned(data)), ModelDiagnostics.of(learned)
         ensemble, diagnostics = self.ensembles[key]
         if (explained := diagnostics.explained) < EXPLAINED:
@@ -123,25 +129,22 @@ class Estimator(Record):
                 write_atomically({kept: save_weights(ensemble)})
         return ensemble
 
-    def estimate(self, policy: Policy, **wishes: Any) -> Estimate:
+    def estimate(self, policy: Policy, **keywords: Any) -> Estimate:
         policy, data = closest_task(policy, self.log)
-        task, request = policy.task, policy.request(**wishes)
-        accepted, found = policy.runtime_factory()(1).inputs, fidelity(policy, data, request)
-        commands, horizon = (
-            request.commands(task, accepted),
-            task.deadline(request.horizon or task.horizon),
-        )
+        task, accepted, request = policy.task, policy.accepts, Request(**keywords)
+        commands, horizon = policy.commands(request), task.deadline(request.horizon or task.horizon)
+        measured = fidelity(policy, data, request)
         outcomes = logged_outcomes(data.replace(horizon=horizon))
         value = interval = reason = None
         try:
             if "goal" in accepted and "goal" not in commands and "targeted" not in accepted:
                 raise Unsupported("The return depends on the goal. Give one with --goal (goal=).")
-            value, interval = self._judge(policy, data, request, found, outcomes)
+            value, interval = self._judge(policy, data, request, measured, outcomes)
         except Unsupported as error:
             reason = str(error)
-        aimed = commands.get("targeted", 1) and not (task.continuing and commands.get("automatic"))
+        automatic = task.continuing and commands.get("automatic")
         return Estimate(
-            **dict(found),
+            **dict(measured),
             estimated_return=value,
             interval=interval,
             reason=reason,
@@ -150,7 +153,7 @@ class Estimator(Record):
             per_step=task.continuing,
             horizon=horizon,
             default_request=request.is_default,
-            target=commands.get(task.target_name) if aimed else None,
+            target=None if automatic else target_of(commands, task.target_name),
             data=data.source,
             task=task.name,
             seed=self.seed,
@@ -158,30 +161,30 @@ class Estimator(Record):
         )
 
     def _judge(
-        self, policy: Policy, data: Dataset, request: Request, found: Fidelity, outcomes: np.ndarray
+        self,
+        policy: Policy,
+        data: Dataset,
+        request: Request,
+        measured: Fidelity,
+        outcomes: np.ndarray,
     ) -> tuple[float, tuple[float, float]]:
-        _check_learnable(data)
-        if found.deviation > ALIKE:
-            check_varied(data)
-        ensemble, diagnostics = self.ensemble(data)
-        played, width = (
-            model_rollouts(ensemble, diagnostics, policy, request, self.seed),
-            np.ptp(outcomes),
-        )
+        ensemble, diagnostics = self.ensemble(data, off_policy=measured.deviation > NEGLIGIBLE)
+        played = model_rollouts(ensemble, diagnostics, policy, request, self.seed)
+        width = np.ptp(outcomes)
         value, (low, high) = float(played.expected.mean()), played.bounds(width)
-        errors = found.action_errors[-1]
+        errors = measured.action_errors[-1]
         # Where all logged returns are alike, the rewards give the scale instead.
         steady = float(ensemble.spread[-1]) * (1 if data.continuing else data.typical_length)
-        if errors.policy > max(ALIKE, ASTRAY * errors.linear_fit):
+        if errors.policy > max(NEGLIGIBLE, UNDERFIT * errors.linear_fit):
             # Shown actions unlike any logged, a model tends to carry on as the log did.
             worst = min(value, float(outcomes.min()))
             value, low = (value + worst) / 2, min(low, worst - (high - value))
             cause, widest = "The policy has not learned the logged actions", width / 2
         else:
             cause, widest = "Models of this data disagree about the policy", width
-        if (lost := played.lost.mean()) > 0.5:
+        if (share := played.ood_share.mean()) > 0.5:
             raise Unsupported(
-                f"The policy spends {lost:.0%} of its time beyond what the data shows. Train it "
+                f"The policy spends {share:.0%} of its time beyond what the data shows. Train it "
                 "for longer, ask for a target within the data's range, or log more."
             )
         if diagnostics.rough and played.lengths.mean() < EARLY * _good_length(data, request):
@@ -189,7 +192,7 @@ class Estimator(Record):
                 "The policy fails early in the models of this data, but they are too rough to tell "
                 "whether it really would. Log more, above all of near failures."
             )
-        if high - low > max(widest, ALIKE * steady):
+        if high - low > max(widest, NEGLIGIBLE * steady):
             raise Unsupported(
                 f"{cause}: its return could be anywhere from {low:.4g} to {high:.4g}. "
                 "Train for longer, or log more."
@@ -197,6 +200,7 @@ class Estimator(Record):
         return value, (low, high)
 
 
+@takes(Request)
 def estimate(
     policy: Policy | str | os.PathLike[str],
     data: Any,
@@ -204,36 +208,26 @@ def estimate(
     seed: int = 0,
     task: str | None = None,
     progress: bool | None = None,
-    **wishes: Any,
+    **keywords: Any,
 ) -> Estimate:
     """Check a policy's actions against a log, and estimate its return, with no simulator.
 
     Args:
-        policy: A policy, or the folder of one.
-        data: A log of its task; or `Estimator(data=...)`, which learns its model only once. A path
-            or a data frame is read as the policy's own data was.
-        seed: Of the model and of the episodes in it. An `Estimator` has its own, and its progress.
-        task: For a policy of several tasks. By default, the one that `data` shows.
-        progress: Show progress on stderr. By default, only on a terminal.
-        wishes: target_return, target_reward, horizon, goal, demonstration and skills, as for
-            `Policy.actor`.
+        policy: This is a policy, or the folder of one.
+        data: This is a log of its task, or an `Estimator(data=...)`, which learns its model only
+            once. A path or a data frame is read as the policy's own data was.
+        seed: It seeds the model and the episodes in it. An `Estimator` has its own.
+        task: Of several tasks, this one is judged. By default it is the one that `data` shows.
+        progress: Progress is shown on stderr. By default that happens only on a terminal.
     """
     policy = as_policy(policy).for_task(task)
     if not isinstance(data, Estimator):
         data = Estimator(data=data, seed=seed, progress=progress)
-    return data.estimate(policy, **wishes)
-
-
-def check_varied(data: Dataset) -> None:
-    if fixed := fixed_actions(data):
-        raise Unsupported(
-            f"In this log, {', '.join(fixed[:5])} always follows from the observation, so it never "
-            "shows what other choices would earn. Log some variety."
-        )
+    return data.estimate(policy, **keywords)
 
 
 def _good_length(data: Dataset, request: Request) -> float:
-    """How long the best tenth of the episodes lasted; 0 where ending early is no failure."""
+    """Return how long the best tenth of the episodes lasted, or 0 if ending is no failure."""
     if data.continuing or data.returns is None or not data.terminated.any():
         return 0.0
     lengths = data.lengths[data.returns >= np.quantile(data.returns, 0.9)]
@@ -242,7 +236,7 @@ def _good_length(data: Dataset, request: Request) -> float:
     return float(np.minimum(lengths, request.horizon or data.time_limit).mean())
 
 
-def _check_learnable(data: Dataset) -> None:
+def _check_data(data: Dataset, off_policy: bool) -> None:
     if data.rewards is None:
         raise Unsupported("The data has no rewards.")
     if data.observation_space.media:
@@ -253,4 +247,9 @@ def _check_learnable(data: Dataset) -> None:
         raise Unsupported(
             f"{data.steps:,} steps in {data.episodes:,} episodes are too few to learn the task "
             f"from. It takes {FEWEST_STEPS} steps and {FEWEST_EPISODES} episodes at the least."
+        )
+    if off_policy and (fixed := fixed_actions(data)):
+        raise Unsupported(
+            f"In this log, {', '.join(fixed[:5])} always follows from the observation, so it never "
+            "shows what other choices would earn. Log some variety."
         )

@@ -16,8 +16,8 @@ from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 
 
-def demonstrated(demonstration: Any, task: Task) -> Dataset:
-    """`as_episode`, also from a log that is still to be read, and checked against the task."""
+def read_demonstration(demonstration: Any, task: Task) -> Dataset:
+    """Read a demonstration in any of its forms, and check it against the task."""
     if isinstance(demonstration, Dataset | Log | str | os.PathLike) or _is_log(demonstration, task):
         check_reading(demonstration := Log.of(demonstration).like(task), task)
     episode = as_episode(demonstration, task.observation_space)
@@ -25,36 +25,36 @@ def demonstrated(demonstration: Any, task: Task) -> Dataset:
     return episode
 
 
-def as_episode(demonstration: Any, seen: Space) -> Dataset:
-    """From a dataset of one episode, or from its observations alone, in the policy's layout."""
+def as_episode(demonstration: Any, space: Space) -> Dataset:
+    """Lay out a dataset of one episode, or its observations alone, as the policy does."""
     if isinstance(data := demonstration, Dataset):
         if data.episodes > 1:
             raise SeqrlError(
                 f"The demonstration has {data.episodes} episodes. Pick one, with data.episode(i) "
                 "or --demonstration-episode."
             )
-        observations = in_space(seen, data.observation_space, data.observations, "observation")
-        return _episode(observations, seen, data.steps, data.rewards)
-    rows = _rows(demonstration, seen)
-    vectors = np.empty((len(rows), seen.size), np.float32)
-    media = [np.empty((len(rows), *x.shape), x.input_dtype) for x in seen.media.values()]
+        observations = in_space(space, data.observation_space, data.observations, "observation")
+        return _episode(observations, space, data.steps, data.rewards)
+    rows = _rows(demonstration, space)
+    vectors = np.empty((len(rows), space.size), np.float32)
+    media = [np.empty((len(rows), *x.shape), x.input_dtype) for x in space.media.values()]
     for t, row in enumerate(rows):
-        seen.pack(row, vectors[t], [x[t] for x in media], "demonstration")
-    return _episode(seen.unpack_rows(vectors, media), seen, len(rows), None)
+        space.pack(row, vectors[t], [x[t] for x in media], "demonstration")
+    return _episode(space.unpack_rows(vectors, media), space, len(rows), None)
 
 
-def _episode(observations: Tree, seen: Space, steps: int, rewards: Any) -> Dataset:
+def _episode(observations: Tree, space: Space, steps: int, rewards: Any) -> Dataset:
     return Dataset.from_arrays(
         observations=observations,
         actions=np.zeros(steps),
         rewards=rewards,
         truncations=np.arange(steps) == steps - 1,
-        observation_space=seen,
-    ).replace(observation_space=seen)  # one episode has no say in what is an image
+        observation_space=space,
+    ).replace(observation_space=space)  # one episode has no say in what is an image
 
 
 def _is_log(given: Any, task: Task) -> bool:
-    """Whether it is a data frame like the task's own table, and not observations alone."""
+    """Say whether it is a data frame like the task's own table, and not observations alone."""
     if not (hasattr(given, "columns") and task.action_space.named):
         return False
     needed = task.action_space.names("action")
@@ -66,12 +66,12 @@ def _is_log(given: Any, task: Task) -> bool:
     }
 
 
-def _rows(given: Any, seen: Space) -> list[Tree]:
-    """One observation for each step, as `Actor.act` would take it."""
+def _rows(given: Any, space: Space) -> list[Tree]:
+    """Return one observation for each step, as `Actor.act` would take it."""
     if hasattr(given, "columns"):  # a data frame
         given = {name: np.asarray(given[name]) for name in given.columns}
     if isinstance(given, Mapping):
-        own = seen.names("") if seen.named else [x.path[0] for x in seen.leaves if x.path]
+        own = space.names("") if space.named else [x.path[0] for x in space.leaves if x.path]
         spelled = {key_of(str(name)): name for name in own}
         given = {k if k in own else spelled.get(key_of(str(k)), k): x for k, x in given.items()}
     if isinstance(given, Mapping | tuple):

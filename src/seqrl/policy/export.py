@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -18,30 +17,31 @@ from seqrl.files import write_atomically
 from seqrl.methods.contract import Model, Tensors
 from seqrl.nn.encoders import constant
 from seqrl.policy.graphs import EXAMPLE_BATCH, to_onnx
+from seqrl.policy.options import RateLimit
 from seqrl.policy.request import Request
+from seqrl.policy.view import TaskView
 from seqrl.version import __version__
 
-RateLimit = float | Sequence[float] | Mapping[str, float]
 LIMITER_STATE = ("limiting", "acted", "last_action")
 
 
 class Controller(nn.Module):
-    """The model's step, with the checks that the Python actor makes outside it.
+    """It wraps the model's step in the checks that the Python actor makes outside it.
 
-    A graph cannot refuse, so a value that is not finite gives way to the best guess at it.
+    A graph cannot refuse, so a value that is not finite gives way to a fallback.
     """
 
     def __init__(
         self, model: Model, task: Task, limits: np.ndarray | None, initial: Mapping[str, Any]
     ) -> None:
         super().__init__()
-        self.model, self.seen, self.chosen = model, task.observation_space, task.action_space
-        self.goals = task.goal_space
+        self.model, self.goal_space = model, task.goal_space
+        self.observation_space, self.action_space = task.observation_space, task.action_space
         self.initial = {name: np.asarray(x, float).tolist() for name, x in initial.items()}
         self.mean = constant(task.observations.mean)
         self.least, self.most = constant(task.observations.min), constant(task.observations.max)
-        discrete, whole = np.array(self.chosen.categories) > 0, _whole(self.chosen)
-        bounds = np.where(discrete, [self.chosen.low, self.chosen.high], task.action_bounds())
+        space, whole = task.action_space, _whole(task.action_space)
+        bounds = np.where(space.categories, [space.low, space.high], task.action_bounds())
         values = np.array([*bounds, np.clip(task.actions.mean, *bounds)])
         self.low, self.high, self.usual = map(constant, np.where(whole, values.round(), values))
         self.whole = constant(whole, torch.bool)
@@ -49,16 +49,18 @@ class Controller(nn.Module):
 
     def inputs(self, batch: int) -> Tensors:
         limited = self.limits is not None
-        previous = {"previous_action": torch.zeros(batch, self.chosen.size)} if limited else {}
+        previous = (
+            {"previous_action": torch.zeros(batch, self.action_space.size)} if limited else {}
+        )
         return self.model.inputs(batch) | previous
 
     def initial_state(self, batch: int) -> Tensors:
-        sizes = {"limiting": 1, "acted": 1, "last_action": self.chosen.size}
+        sizes = {"limiting": 1, "acted": 1, "last_action": self.action_space.size}
         own = {} if self.limits is None else {k: torch.zeros(batch, n) for k, n in sizes.items()}
         return self.model.initial_state(batch) | own
 
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
-        observation = _recoded(inputs["observation"], self.seen, to_codes=True)
+        observation = _recoded(inputs["observation"], self.observation_space, to_codes=True)
         outside = ~((observation >= self.least) & (observation <= self.most))  # NaN is outside
         previous = self._previous(state, inputs)
         inputs = {
@@ -68,8 +70,8 @@ class Controller(nn.Module):
         inputs["observation"] = _finite(observation, self.mean)
         if "previous_action" in inputs:
             inputs["previous_action"] = previous
-        if self.goals:
-            inputs["goal"] = _recoded(inputs["goal"], self.goals, True)
+        if self.goal_space:
+            inputs["goal"] = _recoded(inputs["goal"], self.goal_space, True)
 
         remembered = {k: _finite(x, 0.0) for k, x in state.items() if k not in LIMITER_STATE}
         action, new = self.model.step(remembered, inputs)
@@ -85,21 +87,21 @@ class Controller(nn.Module):
         if self.limits is not None:
             new |= {name: torch.ones_like(state[name]) for name in ("limiting", "acted")}
             new["last_action"] = action
-        return {"action": _recoded(action, self.chosen, False), "out_of_range": outside}, new
+        return {"action": _recoded(action, self.action_space, False), "out_of_range": outside}, new
 
     def _previous(self, state: Tensors, inputs: Tensors) -> Tensor:
-        """The previous action as it was read back, else our own last one, else the usual one."""
+        """Return the previous action as it was read back, else our last one, else the usual."""
         if "previous_action" not in inputs:
             return self.usual
-        given = _recoded(inputs["previous_action"], self.chosen, to_codes=True)
-        sound, guess = inputs["previous_action"].abs() < LARGEST_VALUE, self.usual
+        given = _recoded(inputs["previous_action"], self.action_space, to_codes=True)
+        valid, fallback = inputs["previous_action"].abs() < LARGEST_VALUE, self.usual
         if self.limits is not None:
             first = state["acted"] == 0
-            guess = torch.where(first, guess, _finite(state["last_action"], guess))
+            fallback = torch.where(first, fallback, _finite(state["last_action"], fallback))
             # A reading such as −9999 would otherwise throw the action to its bound.
             near = (given - given.clamp(self.low, self.high)).abs() <= self.high - self.low
-            sound = sound & (first | near)
-        return torch.where(sound, given, guess)
+            valid = valid & (first | near)
+        return torch.where(valid, given, fallback)
 
 
 def _finite(x: Tensor, otherwise: Tensor | float) -> Tensor:
@@ -107,16 +109,21 @@ def _finite(x: Tensor, otherwise: Tensor | float) -> Tensor:
 
 
 def _whole(space: Space) -> np.ndarray:
-    """[A] Which elements are counts or categories."""
+    """Return [A] which elements are counts or categories."""
     return np.array([not leaf.dtype.startswith("float") for leaf in space.leaves for _ in leaf.low])
 
 
 def export_onnx(
-    model: Model, task: Task, path: Path, request: Request, rate_limit: RateLimit | None
+    policy: TaskView, path: Path, request: Request, rate_limit: RateLimit | None
 ) -> dict[str, Any]:
     """Write the file, and return the description that it carries as metadata."""
+    model, task = policy.model, policy.task
+    if reason := model.cannot_export:
+        raise SeqrlError(
+            f"{policy.config.method} does not convert to ONNX: {reason}. Use policy.actor()."
+        )
     limits = None if rate_limit is None else _limits(rate_limit, task.action_space)
-    initial = request.commands(task, model.inputs(1)) | {"legal": 1}
+    initial = policy.commands(request) | {"legal": 1}
     goals: Any = initial.get("goal")
     if goals is not None and task.goal_space:
         goals = _recoded(torch.tensor(goals), task.goal_space, to_codes=False).numpy()
@@ -151,7 +158,7 @@ def export_onnx(
 
 
 def _columns(space: Space, role: str) -> list[dict[str, Any]]:
-    """Each element's name and, if it is text, the labels whose positions stand for it."""
+    """Name each element and, if it is text, list the labels whose positions stand for it."""
     text = {x.start: leaf.labels for leaf, x in space.packed if _has_text(leaf.labels)}
     return [
         {"name": name} | ({"labels": text[i]} if i in text else {})
@@ -167,10 +174,8 @@ def _recoded(x: Tensor, space: Space, to_codes: bool) -> Tensor:
     """Categories that are numbers, such as 18, 20 and 23, cross the boundary as themselves."""
     for leaf, place in space.packed:
         if leaf.labels and not _has_text(leaf.labels):
-            values, codes = (
-                torch.tensor(leaf.labels).float(),
-                torch.arange(len(leaf.labels)).float(),
-            )
+            values = torch.tensor(leaf.labels).float()
+            codes = torch.arange(len(values)).float()
             old, new = (values, codes) if to_codes else (codes, values)
             # An unknown value becomes -1, which is no category.
             column = ((x[:, place] == old) * (new + 1)).sum(1, keepdim=True) - 1
@@ -179,7 +184,7 @@ def _recoded(x: Tensor, space: Space, to_codes: bool) -> Tensor:
 
 
 def _limits(limit: RateLimit, space: Space) -> np.ndarray:
-    """[A] The most that each element of the action may change in a step."""
+    """Return [A] the most that each element of the action may change in a step."""
     names, discrete = space.names("action"), np.array(space.categories) > 0
     continuous = [name for name, skip in zip(names, discrete, strict=True) if not skip]
     if not isinstance(limit, Mapping):
@@ -193,7 +198,7 @@ def _limits(limit: RateLimit, space: Space) -> np.ndarray:
     for name, value in limit.items():
         if name not in continuous:
             raise SeqrlError(f"'{name}' is not a continuous action. Choose from {continuous}.")
-        if not (isinstance(value, Real) and float(value) > 0):
+        if not value > 0:
             raise SeqrlError(f"The rate limit of {name} is {value}. Give a number above 0.")
         if value < 1 and _whole(space)[names.index(name)]:
             raise SeqrlError(

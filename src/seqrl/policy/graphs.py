@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrl.methods.contract import Model, Tensors
+from seqrl.policy.graph_cache import declaration
 from seqrl.policy.runtimes import NEXT
 
 if TYPE_CHECKING:
@@ -29,12 +30,14 @@ def acting_graph(model: Model) -> bytes:
         action, state = model.step(state, inputs)
         return {"action": action}, state
 
-    examples = model.initial_state(EXAMPLE_BATCH), model.inputs(EXAMPLE_BATCH)
-    return to_onnx(model, step, *examples).SerializeToString()
+    inputs = model.inputs(EXAMPLE_BATCH)
+    graph = to_onnx(model, step, model.initial_state(EXAMPLE_BATCH), inputs)
+    graph.doc_string = declaration(inputs)
+    return graph.SerializeToString()
 
 
 def to_onnx(model: nn.Module, step: Step, state: Tensors, inputs: Tensors) -> "onnx.ModelProto":
-    """A graph from `inputs` and `state` to the outputs of `step` and the next state."""
+    """Return a graph from `inputs` and `state` to the outputs of `step` and the next state."""
     examples = inputs | state
 
     class Flat(nn.Module):
@@ -77,7 +80,7 @@ def _quietly() -> Iterator[None]:
 
 
 class TorchRuntime:
-    """The runtime of a method that does not export."""
+    """It runs the step of a model as it is, with no conversion."""
 
     def __init__(self, model: Model, batch: int) -> None:
         self._model, self._state = model, model.initial_state(batch)

@@ -14,7 +14,7 @@ PREFIX = "hf://"
 
 
 def local_folder(source: str | os.PathLike[str], files: Sequence[str]) -> Path:
-    """A folder, or for hf://USER/NAME[@REVISION] a cached download of `files` and no others."""
+    """Return a folder. For hf://USER/NAME[@REVISION] it is a cached download of just `files`."""
     if not str(source).startswith(PREFIX):
         return user_path(source).absolute()
     repository, _, revision = str(source).removeprefix(PREFIX).partition("@")

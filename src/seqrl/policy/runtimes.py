@@ -7,22 +7,23 @@ import numpy as np
 import onnxruntime
 
 NEXT = "next_"  # the output `next_x` is the input `x` of the following step
+REWARDS = "rewards"  # a model with this state reads every reward, even when it has no target
 SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # on a CPU it takes twice as long as its two parts
 DTYPES = {"float": np.float32, "bool": np.bool_, "uint8": np.uint8, "int64": np.int64}
 
 
 class Runtime(Protocol):
-    """Steps a batch of episodes."""
+    """A runtime steps a batch of episodes."""
 
     inputs: dict[str, np.ndarray]
-    """Each [B, ...]. Write to them in place before a step."""
+    """Each is [B, ...]. Write to them in place before a step."""
 
     @property
     def state(self) -> dict[str, np.ndarray]:
-        """What the last step left for the next, valid until then."""
+        """The last step left this for the next, and it is valid until then."""
 
     def step(self) -> np.ndarray:
-        """Packed actions [B, A], valid until the next step."""
+        """Return packed actions [B, A], which are valid until the next step."""
 
     def reset(self, slot: int) -> None:
         """Start a new episode in one slot of the batch."""
@@ -44,7 +45,7 @@ class OnnxRuntime:
             for ports in (self._session.get_inputs(), self._session.get_outputs())
         )
         self._action = outputs.pop("action")
-        now = {name: self.inputs.pop(name) for name in (x.removeprefix(NEXT) for x in outputs)}
+        now = {name: self.inputs.pop(name) for name in [*self.inputs] if NEXT + name in outputs}
         then = {name: outputs[NEXT + name] for name in now}
         self._states = [*now.values(), *then.values()]
         # Two bindings take turns, each writing the state that the other reads.
@@ -60,10 +61,8 @@ class OnnxRuntime:
         binding, share = self._session.io_binding(), onnxruntime.OrtValue.ortvalue_from_numpy
         for name, array in (self.inputs | old).items():
             binding.bind_ortvalue_input(name, share(array))
-        for name, array in {
-            "action": self._action,
-            **{NEXT + k: x for k, x in new.items()},
-        }.items():
+        outputs = {"action": self._action} | {NEXT + name: x for name, x in new.items()}
+        for name, array in outputs.items():
             binding.bind_ortvalue_output(name, share(array))
         return binding
 

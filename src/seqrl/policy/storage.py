@@ -1,7 +1,6 @@
 """The policy folder: config.json, model.safetensors, and a cached acting graph."""
 
 import hashlib
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,9 +8,8 @@ from pydantic import Field, field_validator
 
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError, newer_format
-from seqrl.files import read_own_json, write_atomically
+from seqrl.files import check_not_input, read_own_json, write_atomically
 from seqrl.records import Record
-from seqrl.version import __version__
 
 FORMAT_VERSION = 2
 OLDER_VERSIONS = (1,)  # their tasks lack fields that have defaults
@@ -27,7 +25,7 @@ class PolicyConfig(Record):
     method: str
     settings: dict[str, Any]
     provenance: dict[str, Any]
-    """The data, environment, budget, seed and versions behind the weights."""
+    """It records the data, environment, budget, seed and versions behind the weights."""
     weights_sha256: str
     tasks: tuple[Task, ...] = Field(min_length=1)
 
@@ -72,8 +70,22 @@ def read_policy(folder: Path) -> tuple[PolicyConfig, bytes]:
     return config, weights
 
 
-def write_policy(folder: Path, config: PolicyConfig, weights: bytes) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+def write_policy(
+    folder: Path, config: PolicyConfig, weights: bytes, overwrite: bool, inputs: list[Path]
+) -> None:
+    """A variant of a policy never replaces the original, whose files are `inputs`."""
+    if folder.exists() and not folder.is_dir():
+        raise SeqrlError(f"{folder} is a file. Name a folder for the policy.")
+    check_replaceable(folder)
+    stored = read_own_json(folder / CONFIG)
+    if stored and not overwrite and PolicyConfig(**stored) != config:
+        raise SeqrlError(
+            f"{folder} already holds another policy. Choose another folder, or replace it with "
+            "--overwrite (overwrite=True)."
+        )
+    same_weights = stored and stored.get("weights_sha256") == config.weights_sha256
+    if stored and same_weights and PolicyConfig(**stored) != config:
+        check_not_input(folder / CONFIG, inputs)
     text = config.model_dump_json(indent=2).encode()
     write_atomically({folder / WEIGHTS: weights, folder / CONFIG: text})
 
@@ -91,26 +103,3 @@ def check_replaceable(folder: Path) -> None:
     raise SeqrlError(
         f"{folder / foreign} is damaged or is not seqrl's. Move it, or choose another folder."
     )
-
-
-def read_graph(folder: Path, config: PolicyConfig, task: int) -> bytes | None:
-    for path in folder.glob(GRAPH.format(task=task, key=ANY_KEY)):
-        with suppress(OSError):
-            if path.name == _graph_name(config, task, graph := path.read_bytes()):
-                return graph
-    return None
-
-
-def cache_graph(folder: Path, config: PolicyConfig, task: int, graph: bytes) -> None:
-    """Only a cache, so a folder that is read-only or full goes without."""
-    with suppress(OSError):
-        path = folder / _graph_name(config, task, graph)
-        write_atomically({path: graph})
-        for stale in set(folder.glob(GRAPH.format(task=task, key=ANY_KEY))) - {path}:
-            stale.unlink()
-
-
-def _graph_name(config: PolicyConfig, task: int, graph: bytes) -> str:
-    """Changes with the weights, the config and the library, and if the graph is damaged."""
-    key = f"{__version__} {task} {config.model_dump_json()}".encode()
-    return GRAPH.format(task=task, key=hashlib.sha256(key + graph).hexdigest()[:16])
