@@ -335,3 +335,36 @@ def test_a_policy_of_format_1_is_saved_as_format_2(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "stored" / "bc", tmp_path / "bc")
     seqrl.load_policy(folder).save(folder)
     assert json.loads((folder / "config.json").read_text())["format_version"] == 2
+
+
+def test_a_label_may_be_spelled_in_another_case():
+    def log(*labels):
+        frame = batches().assign(pump=np.resize(labels, 60), valve=np.resize(labels[::-1], 60))
+        return seqrl.load_dataset(frame, **OPTIONS | {"observation_columns": "level,pump"})
+
+    first = log("on", "Off")
+    policy = seqrl.train(first, SMALL, steps=1)
+    later = comparable(log("ON", "off"), policy.task)
+    assert later.actions.tolist() == first.actions.tolist()
+    assert later.observations["pump"].tolist() == first.observations["pump"].tolist()
+    assert policy.actor().act({"level": 50, "pump": "On"}) in ("on", "Off")
+    with pytest.raises(seqrl.SeqrlError, match="holds 'auto'"):
+        comparable(log("auto", "off"), policy.task)
+
+
+def test_other_behaviour_is_no_other_unit():
+    def log(seed, spreads, reward):
+        values = np.random.default_rng(seed).normal(size=(400, 5)) * [*spreads, 1, 1]
+        return seqrl.Dataset.from_arrays(
+            observations=values[:, :3] + np.multiply(spreads, [0, 0, 5]),
+            actions=values[:, 3],
+            rewards=reward + values[:, 4],
+            truncations=np.arange(400) % 20 == 19,
+        )
+
+    task = SMALL.task_of(log(0, [1, 1, 1], 0))
+    comparable(log(1, [10, 1, 1], -3), task)
+    comparable(log(1, [10, 3.5, 1], 0), task)
+    for spreads, reward in ([10, 1, 1], 0), ([10, 10, 1], 0), ([1, 1, 10], -3), ([57, 1, 1], -3):
+        with pytest.raises(seqrl.SeqrlError, match="another unit"):
+            comparable(log(1, spreads, reward), task)

@@ -110,7 +110,11 @@ def _legal(data: Dataset, ours: Space) -> np.ndarray | None:
     cells = [(x, i) for x, leaf in enumerate(theirs.leaves) for i in range(leaf.size)]
     flags = [(x, y) for x, own in zip(cells, choices(theirs), strict=True) for y in own]
     places = {flag: place for place, flag in enumerate(flags)}
-    sources = (cell for own in _sources(ours, theirs, "action") for cell in own)
+    sources = [cell for own in _sources(ours, theirs, "action") for cell in own]
+    for leaf, cell in zip((x for x in ours.leaves for _ in x.low), sources, strict=True):
+        for label in theirs.leaves[cell[0]].labels:
+            if (code := leaf.code_of(label)) is not None:
+                places.setdefault((cell, leaf.labels[code]), places[cell, label])
     pairs = zip(sources, choices(ours), strict=True)
     wanted = np.array([places.get((cell, x), -1) for cell, own in pairs for x in own])
     return data.legal_actions[:, wanted] & (wanted >= 0)
@@ -138,9 +142,10 @@ def _recoded(ours: Leaf, theirs: Leaf, array: np.ndarray, role: str) -> np.ndarr
     if ours.labels:
         values, places = np.unique(array, return_inverse=True)
         labels = [theirs.labels[x] for x in values] if theirs.labels else values.tolist()
-        if unknown := [x for x in labels if x not in ours.labels]:
-            raise SeqrlError(f"{name} holds {unknown[0]!r}. The policy knows only {ours.labels}.")
-        return np.array([ours.labels.index(x) for x in labels])[places].reshape(array.shape)
+        if None in (codes := list(map(ours.code_of, labels))):
+            unknown = labels[codes.index(None)]
+            raise SeqrlError(f"{name} holds {unknown!r}. The policy knows only {ours.labels}.")
+        return np.array(codes)[places].reshape(array.shape)
     if role == "action" and theirs.categorical and not (ours.categorical or ours.counted):
         raise SeqrlError(f"{name} is discrete in the data, but the policy's is continuous.")
     if any(isinstance(label, str) for label in theirs.labels):

@@ -14,7 +14,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.naming import key_of, listed
 from seqrl.data.rereading import check_reading
 from seqrl.data.spikes import without_spikes
-from seqrl.data.task import Statistics, Task
+from seqrl.data.task import Statistics, Task, logged_outcomes
 from seqrl.errors import SeqrlError
 
 ROWS = 1000  # that a median is taken of
@@ -22,6 +22,8 @@ FAR = 1.5  # beyond the range, in widths of it
 MOVED = 1.5  # a distance of two deviations in the mean, or of 4.5 times the spread
 UNDONE = 1 / 8  # the most of a column's distance that an explanation may leave
 EXPLAINED = 1 / 4  # of the columns that moved. Among many, a few are explained by chance.
+STIRRED = 1.0  # a distance that chance does not explain
+WILDER = 20  # times the spread: as much as other behaviour can do to a column around zero
 # Factors near 1 are left out: a season can double a load, and its spread with it.
 FACTORS = (*(10.0**x for x in (1, 2, 3, 4, 5, 6, 9)), 14.504, 57.296, 60.0, 3600.0)
 CONVERSIONS = {
@@ -69,7 +71,7 @@ def _check_columns(data: Dataset, task: Task, actions: bool) -> None:
     old, new, values, (low, high) = (x[:, checked] for x in (old, new, values, bounds))
     stated = set.intersection(*(set(map(key_of, x.reading.units)) for x in (data, task)))
     unstated = np.array([key_of(name) not in stated for name in names], bool)
-    causes = dict(_explained(names, old, new, unstated))
+    causes = dict(_explained(names, old, new, unstated, _earns_otherwise(data, task)))
     beyond = np.median(np.maximum(low - values, values - high), axis=0)
     for i in np.flatnonzero(beyond > FAR * (high - low)).tolist():
         causes.setdefault(i, "lies far from what the policy learned")
@@ -82,6 +84,13 @@ def _check_columns(data: Dataset, task: Task, actions: bool) -> None:
             f"{old[3, first]:.5g} in the training data.{also} Correct the column's unit or name "
             "or, if the plant really runs there now, train anew with this data."
         )
+
+
+def _earns_otherwise(data: Dataset, task: Task) -> bool:
+    if data.rewards is None or not task.outcomes:
+        return False
+    low, high = task.outcomes[0], task.outcomes[-1]
+    return bool(abs(logged_outcomes(data).mean() - (low + high) / 2) > high - low)
 
 
 def _table(x: Statistics) -> np.ndarray:
@@ -97,7 +106,7 @@ def _distance(old: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
 
 
 def _explained(
-    names: np.ndarray, old: np.ndarray, new: np.ndarray, unstated: np.ndarray
+    names: np.ndarray, old: np.ndarray, new: np.ndarray, unstated: np.ndarray, unusual: bool
 ) -> Iterator[tuple[int, str]]:
     varies = np.flatnonzero(new[1] > 0)
     distances = _distance(old[:, varies], *new[:2, varies])
@@ -111,6 +120,11 @@ def _explained(
             causes[i] = f"seems to be in another unit ({list(CONVERSIONS)[converted.argmin()]})"
         # An exchange shows in two columns at once, so each may fit less closely.
         sources[i] = set(moved[_distance(old[:, moved], mean, std) < 2 * allowed])
+    if unusual or set(varies[distances > STIRRED]) - causes.keys():
+        # The plant was run in another way, so a wider spread alone shows no other unit.
+        plausible = (abs(old[0]) < old[1]) & (old[1] < new[1]) & (new[1] < WILDER * old[1])
+        plausible &= abs(new[0]) < 2 * new[1]
+        causes = {i: cause for i, cause in causes.items() if not plausible[i]}
     for i in (among := _exchanged(sources)):
         causes[i] = f"seems to hold the values of {names[min(sources[i] & among)]}"
     if len(causes) >= EXPLAINED * len(moved):

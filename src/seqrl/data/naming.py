@@ -4,11 +4,17 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
+from unicodedata import normalize
 
 
 def key_of(name: str) -> str:
     """Names match whatever their letter case, and a space is as good as an underscore."""
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+def spelling_of(label: str) -> str:
+    """What Heat, heat and heat. have in common."""
+    return normalize("NFKC", label).casefold().strip().rstrip(".\0")
 
 
 def natural_order(text: str) -> list[Any]:

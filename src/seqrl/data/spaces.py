@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from seqrl.data.naming import key_of, listed
+from seqrl.data.naming import key_of, listed, spelling_of
 from seqrl.data.text import LONGEST_TEXT, as_bytes
 from seqrl.errors import SeqrlError
 from seqrl.records import Record
@@ -106,6 +106,16 @@ class Leaf(Record):
     def title(self, role: str) -> str:
         return role + "".join(f"[{key!r}]" for key in self.path)
 
+    def code_of(self, label: Any) -> int | None:
+        """The category with this label, or else the only one that is spelled much like it."""
+        if label in self.labels:
+            return self.labels.index(label)
+        key = spelling_of(label) if isinstance(label, str) else None
+        codes = [
+            i for i, x in enumerate(self.labels) if isinstance(x, str) and spelling_of(x) == key
+        ]
+        return codes[0] if len(codes) == 1 else None
+
     def read(self, value: Any, role: str) -> np.ndarray:
         """Check one value that a user passed, and return it as numbers in this leaf's shape."""
         if self.kind == "text" and getattr(value, "dtype", None) != np.uint8:
@@ -113,9 +123,9 @@ class Leaf(Record):
                 raise SeqrlError(f"{self.title(role)} is {value!r:.80}. Pass a string.")
             return as_bytes(np.array([value]), self.size, self.title(role))[0, : self.size]
         if self.labels:
-            if np.ndim(value) or value not in self.labels:
+            if np.ndim(value) or (code := self.code_of(value)) is None:
                 raise SeqrlError(f"{self.title(role)} is {value!r}. Use one of {self.labels}.")
-            return np.array(self.labels.index(value))
+            return np.array(code)
         try:
             array = np.asarray(value, np.float32 if self.input_dtype == "float32" else None)
         except (TypeError, ValueError):

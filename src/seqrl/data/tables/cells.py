@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -33,11 +32,6 @@ class Marks(NamedTuple):
 def looks_numeric(cell: str) -> bool:
     """Also true of 21 °C and $5, which must not pass for categories."""
     return NUMBER_START.match(cell) is not None
-
-
-def spelling_of(label: str) -> str:
-    """What Heat, heat and heat. have in common."""
-    return normalize("NFKC", label).casefold().strip().rstrip(".\0")
 
 
 def find_marks(cells: Iterable[str], separator: str | None) -> Marks | str:

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from seqrl.data import sentinels
 from seqrl.data.boundaries import Evidence
-from seqrl.data.naming import listed
-from seqrl.data.tables.cells import NO_VALUE, looks_numeric, spelling_of, to_floats
+from seqrl.data.naming import listed, spelling_of
+from seqrl.data.tables.cells import NO_VALUE, looks_numeric, to_floats
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.roles import Roles, holds_dates
 from seqrl.data.tables.scan import Block, NumberAmongWords, Rows, scan
