@@ -99,3 +99,27 @@ def test_spikes_move_nothing_in_an_estimate_and_inspect_names_them():
     ((simulator, _),) = estimator.ensembles.values()
     np.testing.assert_allclose(simulator.spread, DynamicsEnsemble(clean).spread, rtol=0.05)
     assert "Spikes in reward: 1, the first at episode" in str(seqrl.inspect(spiked))
+
+
+def walk_of(**changes):
+    rng = np.random.default_rng(0)
+    arrays = {"observations": rng.normal(20, 1, (60, 2)), "actions": rng.random(60)}
+    arrays |= {"rewards": rng.random(60), "terminations": np.arange(60) % 20 == 19}
+    return seqrl.Dataset.from_arrays(**arrays | changes)
+
+
+@pytest.mark.parametrize("value", [-9999, np.nan, np.inf])
+def test_no_missing_value_stays_in_the_final_observations(value):
+    finals = np.array([[20, 21], [value, 19], [20, 20]], float)
+    data = walk_of(final_observations=finals)
+    assert data.final_observations is None
+    assert "final observations are left out" in data.notes[0]
+    real = walk_of(final_observations=finals, sentinels="none").final_observations
+    assert (real is not None) == (value == -9999)
+
+
+def test_a_penalty_for_every_crash_is_no_sentinel():
+    rewards = np.where(np.arange(60) % 20 == 19, -999, np.linspace(0, 1, 60))
+    assert walk_of(rewards=rewards).rewards.min() == -999
+    with pytest.raises(seqrl.SeqrlError, match="code for no reading"):
+        walk_of(rewards=np.roll(rewards, 3))

@@ -38,7 +38,11 @@ def cleaned(
             if given is not None or not _declared(bounds.get(path), i, low, high):
                 suspects[path, i] = codes.Suspect(values, low, high, path == ("rewards",))
     found = dict(zip(suspects, codes.find_sentinels([*suspects.values()], given), strict=True))
-    columns = {}
+    last, rules, columns = flags_at(ends - 1, ends[-1]), Rules(missing), {}
+    if given is None and (key := (("rewards",), 0)) in found:
+        # What only the last steps of several episodes earn is their outcome.
+        places = {x: last[arrays[key[0]] == x] for x in found[key]}
+        found[key] = [x for x, own in places.items() if len(own) < 2 or not own.all()]
     for path, i in sorted(gappy | {key for key, x in found.items() if x}, key=str):
         logged = arrays[path].reshape(ends[-1], -1)[:, i]
         values = logged.astype(np.float64)
@@ -46,7 +50,6 @@ def cleaned(
         name = _name(path, i, arrays[path])
         role: Any = "reward" if path == ("rewards",) else "state"
         columns[path, i] = Gaps(name, values, role, partial(_refusal, path, name, logged, ends))
-    last, rules = flags_at(ends - 1, ends[-1]), Rules(missing)
     if rules.named:
         rules.check([_name(path, i, x) for path, x in arrays.items() for i in range(x[0].size)])
     dropped, notes = settle([*columns.values()], last, rules)
@@ -62,6 +65,20 @@ def cleaned(
             raise SeqrlError("No step is left: every episode starts with a missing value.")
         notes.append(dropping_note(dropped.sum(), continuing))
     return nest(arrays), dropped, notes
+
+
+def has_gaps(space: Space, finals: Tree, observations: Tree, sentinels: Any) -> bool:
+    """Whether final observations hold a missing value, or a sentinel among the `observations`."""
+    given, suspects = codes.parse_sentinels(sentinels), []
+    arrays = (space.split(x, "observations") for x in (finals, observations))
+    for leaf, own, others in zip(space.leaves, *arrays, strict=True):
+        for i, low, high in _doubtful_columns(own, given):
+            if not -LARGEST_VALUE < low <= high < LARGEST_VALUE:
+                return True
+            if given is not None or not _declared(leaf, i, low, high):
+                values = np.concatenate([x.reshape(len(x), -1)[:, i] for x in (own, others)])
+                suspects.append(codes.Suspect(values, float(values.min()), float(values.max())))
+    return any(codes.find_sentinels(suspects, given))
 
 
 def _doubtful_columns(array: np.ndarray, given: Any) -> list[tuple[int, float, float]]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from seqrl.data.arrays import as_arrays, as_column, common_length, episode_ends, shaped
 from seqrl.data.chunking import chunks, flags_at, rows_of
-from seqrl.data.cleaning import cleaned
+from seqrl.data.cleaning import cleaned, has_gaps
 from seqrl.data.reading import Reading
 from seqrl.data.spaces import LARGEST_VALUE, Space, Tree, nest, walk
 from seqrl.errors import SeqrlError
@@ -113,6 +113,9 @@ class Dataset:
         if final_observations is not None:
             final_observations = as_arrays(final_observations, "final_observations")
             final_observations, _ = shaped(final_observations, observation_space, "observation")
+            if has_gaps(observation_space, final_observations, observations, sentinels):
+                final_observations = None
+                filled.append("The final observations are left out, as some have missing values.")
         if horizon is not None and (horizon < 1 or horizon != int(horizon)):
             raise SeqrlError(f"horizon is {horizon}. Give a whole number of steps, 1 or more.")
         data = cls(

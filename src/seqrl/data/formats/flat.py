@@ -81,10 +81,6 @@ def split_rows(
     steps, found = _steps(arrays, episodes)
     if found is not None or finals is None or length(finals) != len(ends):
         finals = found
-    if finals is not None and any(
-        x.dtype.kind == "f" and np.isnan(x).any() for _, x in walk(finals)
-    ):
-        finals = None
     if not lengths.all():
         source.note(f"Episodes with no steps are left out: {(lengths == 0).sum():,}.")
     kept = lengths > 0
