@@ -1,9 +1,11 @@
 """The same episodes as stacked arrays, as records of steps and as groups."""
 
+import gzip
 import pickle
 from collections import deque
 
 import format_samples as s
+import gymnasium
 import h5py
 import numpy as np
 import pytest
@@ -189,3 +191,139 @@ def test_hdf5_with_a_group_for_each_episode(prefix, tmp_path):
 
 def test_an_array_is_unpickled_from_bytes():
     assert_same_tree(unpickled(pickle.dumps(s.OBSERVATIONS, 5)), s.OBSERVATIONS)
+
+
+NOW, THEN = (x[REAL] + 50 * np.nonzero(REAL)[0][:, None] for x in (WALKS[:, :30], WALKS[:, 1:]))
+FLAT = {"obs": NOW, "actions": ACTIONS[REAL], "rewards": REWARDS[REAL]}
+DONE, FELL = LAST[REAL], (LAST & (LENGTHS < 30)[:, None])[REAL]
+LATE = np.append(False, DONE[:-1])
+STEPS = np.nonzero(REAL)[1]
+COLUMNS = (*FLAT.values(), THEN, DONE)
+BY_EPISODE = list(zip(*(np.split(x, LENGTHS.cumsum()[:-1]) for x in COLUMNS), strict=True))
+
+
+def assert_walks(data):
+    assert data.lengths.tolist() == LENGTHS.tolist()
+    assert_same_tree((data.observations, data.actions, data.rewards), tuple(FLAT.values()))
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"episode_starts": LENGTHS.cumsum() - LENGTHS + 1},
+        {"dones": LATE, "next_obs": THEN},
+        {"dones": LATE, "step": STEPS},
+        {"dones": LATE, "episode": np.nonzero(REAL)[0]},
+    ],
+)
+def test_ends_that_are_marked_a_row_late(marks, tmp_path):
+    assert_walks(load_dataset(s.write_npz(tmp_path / "log", FLAT | marks)))
+
+
+def test_late_flags_that_only_a_jump_shows_are_refused(tmp_path):
+    with pytest.raises(SeqrlError, match="name them episode_starts"):
+        load_dataset(s.write_npz(tmp_path / "log", FLAT | {"dones": LATE}))
+
+
+def test_the_observation_after_a_reset_is_no_final_one(tmp_path):
+    arrays = FLAT | {"dones": DONE, "next_obs": np.roll(NOW, -1, 0)}
+    assert load_dataset(s.write_npz(tmp_path / "log", arrays)).final_observations is None
+
+
+@writers
+def test_the_unfilled_rows_of_a_buffer_are_left_out(write, tmp_path):
+    arrays = FLAT | {"next_obs": THEN, "not_done": ~FELL}
+    arrays = {name: np.concatenate([x, np.zeros_like(x[:9])]) for name, x in arrays.items()}
+    assert_walks(load_dataset(write(tmp_path / "log", arrays)))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        COLUMNS,
+        BY_EPISODE,
+        list(map(list, COLUMNS)),
+        [tuple(map(list, x)) for x in BY_EPISODE],
+        [dict(zip(FLAT, map(tuple, x), strict=False)) for x in BY_EPISODE],
+        [(*x, {"lives": 3}) for x in zip(*COLUMNS, strict=True)],
+        [(o, a, None if x else n, r) for o, a, r, n, x in zip(*COLUMNS[:4], FELL, strict=True)],
+    ],
+)
+def test_more_ways_to_keep_tuples(content, tmp_path):
+    assert_walks(load_dataset(s.write_pickle(tmp_path / "log", content)))
+
+
+def test_objects_from_numpy_save_and_gzip(tmp_path):
+    np.save(tmp_path / "log.npy", FLAT | {"dones": DONE})
+    (tmp_path / "log.gz").write_bytes(gzip.compress(pickle.dumps(BY_EPISODE)))
+    assert_walks(load_dataset(tmp_path / "log.npy"))
+    assert_walks(load_dataset(tmp_path / "log.gz"))
+    np.save(tmp_path / "one.npy", NOW)
+    with pytest.raises(SeqrlError, match="a single array"):
+        load_dataset(tmp_path / "one.npy")
+
+
+@pytest.mark.parametrize("write", [s.write_npz, s.write_hdf5])
+def test_an_array_of_records(write, tmp_path):
+    arrays = FLAT | {"done": DONE}
+    dtype = [(name, x.dtype, x.shape[1:]) for name, x in arrays.items()]
+    records = np.array(list(zip(*arrays.values(), strict=True)), dtype)
+    assert_walks(load_dataset(write(tmp_path / "log", {"buffer": records})))
+
+
+@pytest.mark.parametrize(
+    ("filler", "mask", "front"),
+    [(-1, None, False), (-999, None, False), (0, REAL, True), (7, ~REAL, False), (7, ~REAL, True)],
+)
+def test_other_padding_in_a_wrapped_stack(filler, mask, front, tmp_path):
+    arrays = {k: np.full((5, 30, *x.shape[1:]), float(filler)) for k, x in FLAT.items()}
+    for name, array in arrays.items():
+        array[REAL[:, ::-1] if front else REAL] = FLAT[name]
+    arrays |= {} if mask is None else {"valid": mask[:, ::-1] if front else mask}
+    assert_walks(load_dataset(s.write_pickle(tmp_path / "log", {"train": arrays})))
+
+
+def test_step_types_mark_final_observations(tmp_path):
+    ends = LENGTHS.cumsum()
+    arrays = {name: np.insert(x, ends, 0, 0) for name, x in FLAT.items()}
+    arrays["step_type"] = np.insert(np.minimum(STEPS, 1), ends, 2)
+    assert_walks(load_dataset(s.write_npz(tmp_path / "log", arrays)))
+
+
+def test_parts_that_give_the_step_away_are_left_out(tmp_path):
+    kept = {"pos": NOW, "next_waypoint": NOW.round(-2), "prev": {"actions": NOW[:, :2]}}
+    leaks = {"next_pos": THEN, "reward": FLAT["rewards"], "policy": {"action": FLAT["actions"]}}
+    content = FLAT | {"obs": kept | leaks, "dones": DONE}
+    assert_same_tree(load_dataset(s.write_pickle(tmp_path / "log", content)).observations, kept)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize(
+    ("name", "count"), [("Acrobot-v1", 3), ("CartPole-v1", 1), ("FrozenLake-v1", 3)]
+)
+def test_the_steps_of_gymnasiums_own_vectors(name, count, mode, tmp_path):
+    options = {"vector_kwargs": {"autoreset_mode": mode}, "max_episode_steps": 15}
+    envs, steps = gymnasium.make_vec(name, count, "sync", **options), []
+    envs.action_space.seed(0)
+    now = envs.reset(seed=0)[0]
+    for _ in range(70):
+        then, *outcome, _ = envs.step(action := envs.action_space.sample())
+        steps.append((now, action, then, *outcome))
+        now = then
+    names = ("obs", "action", "next_obs", "reward", "terminated", "truncated")
+    arrays = dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True))
+    resets = (arrays["terminated"] | arrays["truncated"])[:-1].sum() * (mode == "NextStep")
+    assert load_dataset(s.write_npz(tmp_path / "log", arrays)).steps == 70 * count - resets
+
+
+def test_rewards_of_zero_are_no_numbered_states(tmp_path):
+    episodes = [[(0, 1, 0.0)] * 4 + [(1, 0, 0.0)], [(0, 1, 0.0), (4, 0, 1.0)]]
+    assert load_dataset(s.write_pickle(tmp_path / "log", episodes)).returns.tolist() == [0, 1]
+
+
+def test_a_row_without_an_action_after_each_flag_is_the_final_observation(tmp_path):
+    fillers = {"obs": THEN[DONE], "actions": np.nan, "rewards": 0, "dones": False}
+    arrays = FLAT | {"dones": DONE}
+    arrays = {k: np.insert(x, LENGTHS.cumsum(), fillers[k], 0) for k, x in arrays.items()}
+    assert_walks(data := load_dataset(s.write_npz(tmp_path / "log", arrays)))
+    assert_same_tree(data.final_observations, THEN[DONE])

@@ -15,9 +15,15 @@ from seqrl.data.boundaries import (
 )
 from seqrl.data.chunking import chunks, flags_at
 from seqrl.data.dataset import Dataset
-from seqrl.data.fields import name_of
-from seqrl.data.formats.evidence import combined_ids, gather_flags, interleaved_order
-from seqrl.data.formats.members import OPTIONAL, Fields
+from seqrl.data.formats.evidence import (
+    combined_ids,
+    gather_flags,
+    interleaved_order,
+    jumps_after,
+    resetting_rows,
+    settle_late_flags,
+)
+from seqrl.data.formats.members import OPTIONAL, Fields, gives_away
 from seqrl.data.formats.source import Source, mapped
 from seqrl.data.probabilities import logged_probabilities
 from seqrl.data.spaces import Space, Tree, nest, walk
@@ -57,12 +63,13 @@ def split_rows(
         arrays = _tidied(source, arrays)
     finals, listed = arrays.pop("final_observations"), evidence.ids is not None
     _check_lengths({x: arrays[x] for x in arrays if x not in SEEN}, rows)
-    if not evidence.only_ids:
-        arrays = _complete(source, arrays, evidence)
-    evidence.actions = [x for _, x in walk(arrays["actions"]) if x.dtype.kind in "biuf"]
-    evidence.rewards = rewards = arrays.get("rewards")
+    rewards = arrays.get("rewards")
     if rewards is not None and (not isinstance(rewards, np.ndarray) or rewards.size != rows):
         raise SeqrlError(f"rewards has shape {np.shape(rewards)}. Give one number a step.")
+    evidence.actions = [x for _, x in walk(arrays["actions"]) if x.dtype.kind in "biuf"]
+    if not evidence.only_ids:
+        arrays = _complete(source, arrays, evidence)
+    evidence.rewards = rewards = arrays.get("rewards")
     episodes = find_episodes(evidence, options.continuing, options.reward_next_row)
     if episodes is None:
         raise SeqrlError(
@@ -81,6 +88,9 @@ def split_rows(
     steps, found = _steps(arrays, episodes)
     if found is not None or finals is None or length(finals) != len(ends):
         finals = found
+    unbroken = evidence.breaks is not None and not evidence.breaks[ends - 1].any()
+    if unbroken and jumps_after(_pairs(arrays)[0], ends - 1):
+        finals = None  # the environment had reset itself, so these are first observations
     if not lengths.all():
         source.note(f"Episodes with no steps are left out: {(lengths == 0).sum():,}.")
     kept = lengths > 0
@@ -109,15 +119,16 @@ def without_batch_axis(array: np.ndarray) -> np.ndarray:
 
 
 def _tidied(source: Source, arrays: Fields) -> Fields:
-    """Without the axis of a batch of one, and without a copy of the action in the observation."""
-    actions, observations = arrays["actions"], arrays["observations"]
-    if all(without_batch_axis(x) is not x for _, x in walk(actions)):
+    """Without the axis of a batch of one, and without parts that give the step away."""
+    if all(without_batch_axis(x) is not x for _, x in walk(arrays["actions"])):
         arrays = {k: x if x is None else mapped(without_batch_axis, x) for k, x in arrays.items()}
-    key = isinstance(observations, dict) and name_of("actions", observations)
-    if key and len(observations) > 1 and np.array_equal(observations[key], actions):
-        source.note(f"observations.{key} is left out, as it is the action itself.")
-        for field in ("observations", "next_observations", "final_observations"):
-            (arrays.get(field) or {}).pop(key, None)
+    parts = dict(walk(arrays["observations"]))
+    copies = {x: what for x in parts if len(parts) > 1 and (what := gives_away(x, parts, arrays))}
+    for path, what in copies.items():
+        source.note(f"observations.{'.'.join(map(str, path))} is left out, as it is {what}.")
+    for field in ("observations", "next_observations", "final_observations") if copies else ():
+        if arrays.get(field) is not None:
+            arrays[field] = nest({k: x for k, x in walk(arrays[field]) if k not in copies})
     return arrays
 
 
@@ -142,24 +153,48 @@ def _complete(source: Source, arrays: Fields, evidence: Evidence) -> Fields:
         now, then = (x[0] for x in _pairs(arrays))
         return np.isclose(then[before], now[after]).reshape(len(before), -1).all(1)
 
-    order = interleaved_order(evidence, follows if _pairs(arrays)[0] else None)
-    if order is not None and evidence.ids is not None:
+    def keep(rows: np.ndarray) -> Fields:
         _check_lengths(arrays, evidence.rows)
-        arrays = _taken(arrays, order)
-        evidence.ids = evidence.ids[order]
-        evidence.flags = {kind: x[order] for kind, x in evidence.flags.items()}
-        evidence.counter = None if evidence.counter is None else evidence.counter[order]
-        evidence.locate = lambda row: f"row {order[row]}"
+        evidence.ids = None if evidence.ids is None else evidence.ids[rows]
+        evidence.flags = {kind: x[rows] for kind, x in evidence.flags.items()}
+        evidence.counter = None if evidence.counter is None else evidence.counter[rows]
+        evidence.rows, locate = len(rows), evidence.locate
+        evidence.locate = lambda row: locate(rows[row])
+        kept = _taken(arrays, rows)
+        evidence.actions = [x for _, x in walk(kept["actions"]) if x.dtype.kind in "biuf"]
+        return kept
+
+    def seen() -> list[np.ndarray]:
+        return [x for _, x in walk(arrays["observations"])]
+
+    known, episodic = follows if _pairs(arrays)[0] else None, not source.options.continuing
+    if (order := interleaved_order(evidence, known)) is not None:
+        arrays = keep(order)
         source.note("The rows of several episodes take turns, and are put together by their id.")
+    resets = resetting_rows(evidence, seen(), arrays.get("rewards"), known) if episodic else None
+    if resets is not None and not source.options.reward_next_row:
+        arrays = keep(np.delete(np.arange(evidence.rows), resets))
+        source.note(f"{len(resets):,} rows only reset the environment, and are no steps.")
     if (pairs := _pairs(arrays))[0]:
         evidence.breaks = find_breaks(*pairs)
+        if not evidence.flags and (vanished := _vanished(*pairs)).any():
+            evidence.add("terminations", "next_observations", vanished)
         if evidence.ids is not None:
             # A shuffle would also scatter the flags among the rows of one id.
             same = evidence.ids[1:] == evidence.ids[:-1]
             evidence.ordered = bool(listed) and not (evidence.flagged()[:-1] & same).any()
         elif not evidence.flags and not evidence.breaks.any():
             evidence.ids = np.zeros(evidence.rows, bool)  # one unbroken episode
+    if episodic:
+        settle_late_flags(source, evidence, seen())
     return arrays
+
+
+def _vanished(now: list[np.ndarray], then: list[np.ndarray]) -> np.ndarray:
+    """[N] The steps with no next observation, as some loops mark a termination by None."""
+    blank = [np.isnan(x.reshape(len(x), -1)[:, 0]) for x in (now[0], then[0])]
+    rows = np.flatnonzero(blank[1] & ~np.append(blank[0][1:], False))
+    return flags_at(rows[np.isnan(then[0][rows]).all(tuple(range(1, then[0].ndim)))], len(now[0]))
 
 
 def _pairs(arrays: Fields) -> tuple[list[np.ndarray], list[np.ndarray]]:

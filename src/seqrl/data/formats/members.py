@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
-from seqrl.data.boundaries import PADDED
+import numpy as np
+
+from seqrl.data.boundaries import PADDED, find_breaks
 from seqrl.data.fields import (
     ABOUT_THE_ACTION,
     FROM_THE_ACTION,
@@ -52,6 +55,11 @@ def find_fields(source: Source, group: Mapping[str, Any]) -> Fields:
             fields.setdefault(kind, {})[name] = value
         elif is_certain(kind, name):
             raise SeqrlError(f"{name} is no array of plain numbers. Store one flag a step.")
+    if "step_type" in members and (types := _array_or_none(members["step_type"])) is not None:
+        types = source.load(types, "step_type")  # of dm_env and TF-Agents
+        moves = set(pairwise(types.ravel().tolist()))
+        if (1, 2) in moves and moves <= {(0, 1), (1, 1), (1, 2), (0, 2), (2, 0)}:
+            fields.setdefault("endings", {})["is_last"] = types == 2
     if PADDED & members.keys() and not isinstance(fields.get("observations"), Mapping):
         others = [x for x in members if x not in kinds and x not in names.values()]
         fields |= _dreamer_observations(members, names.get("observations"), others)
@@ -78,6 +86,28 @@ def leaks(field: str, name: str) -> bool:
         return bool(ABOUT_THE_ACTION.search(key))
     later = ("next_observations", "probabilities", "log_probabilities")
     return bool(FROM_THE_ACTION.search(key)) or any(name_of(x, [name]) for x in later)
+
+
+def gives_away(path: tuple[Key, ...], parts: Mapping[Any, Any], arrays: Fields) -> str | None:
+    """What one of the observation's `parts` copies, if its name and its values both show that."""
+    key, own = str(path[-1]), parts[path]
+    for field in ("actions", "rewards"):
+        logged = arrays.get(field)
+        same = (
+            isinstance(logged, np.ndarray)
+            and name_of(field, [key])
+            and np.array_equal(own.squeeze(), logged.squeeze())
+        )
+        if same:
+            return f"the {field[:-1]} itself"
+    for other, now in parts.items() if "next" in plain(key).split("_") else ():
+        alike = other != path and now.shape == own.shape and own.dtype.kind in "biuf"
+        if alike and now.dtype.kind in "biuf":
+            # A next waypoint is known beforehand, and does not change on every step.
+            changes, misses = (find_breaks([now], [x]).mean() for x in (now, own))
+            if misses < 0.5 < changes:
+                return "the next observation"
+    return None
 
 
 def in_order(names: Iterable[Any]) -> list[Any]:

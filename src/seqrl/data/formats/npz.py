@@ -148,13 +148,13 @@ class _Member:
             # The other methods unpack without a bound on memory.
             raise SeqrlError("NumPy did not compress it. Save it with numpy.savez_compressed.")
         with archive.open(entry) as file:
-            self.shape, self.by_column, self.dtype = _header(file)
+            self.shape, self.by_column, self.dtype = read_header(file)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Anew each time, since a folder may hold more archives than can be open at once."""
         with zipfile.ZipFile(self.path) as archive, archive.open(self.entry) as file:
-            _header(file)
+            read_header(file)
             yield file
 
     def objects(self, source: Source) -> Any:
@@ -176,6 +176,6 @@ class _Member:
                 block[...] = np.frombuffer(content, self.dtype).reshape(block.shape)
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     first_version = npy.read_magic(file) == (1, 0)
     return npy.read_array_header_1_0(file) if first_version else npy.read_array_header_2_0(file)

@@ -9,6 +9,7 @@ import numpy as np
 from seqrl.data.boundaries import KINDS
 from seqrl.data.dataset import Dataset
 from seqrl.data.fields import flags_among, name_of
+from seqrl.data.formats.evidence import gather_flags
 from seqrl.data.formats.flat import length, split_rows, without_batch_axis
 from seqrl.data.formats.groups import read_episodes, read_fields, read_group
 from seqrl.data.formats.members import Fields, find_fields, has_actions
@@ -20,6 +21,7 @@ from seqrl.data.spaces import walk
 from seqrl.errors import SeqrlError
 
 ITEM_COST = 256  # the work of converting a Python object, as bytes for `Source.spend`
+LONGEST_TUPLE = 7  # (s, a, r, s', terminated, truncated, info)
 
 
 def read_object(source: Source, content: Any) -> Dataset:
@@ -28,15 +30,70 @@ def read_object(source: Source, content: Any) -> Dataset:
             return read_group(source, Members(source, content))
         content = listed
     items = _items(source, content)
+    if _are_lists([items]):
+        items = list(zip(*items, strict=False))
+    if _are_columns(items):
+        return read_fields(source, fields_of_tuples(tuple(items)))
     if not items or not all(isinstance(x, dict | list | tuple) for x in items):
         raise SeqrlError(
             "It is not a list of episodes or of steps. Pickle one dict of arrays for each episode."
         )
     if all(isinstance(x, dict) for x in items):
         return _dicts(source, items)
+    if _are_columns(_items(source, items[0])):
+        return _tuples_of_arrays(source, [_items(source, x) for x in items])
     if all(isinstance(x, dict | list | tuple) for x in _items(source, items[0])):
-        return read_episodes(source, [_records(source, _items(source, x)) for x in items if x])
+        episodes = [_items(source, x) for x in items if x]
+        if _are_lists(episodes):
+            episodes = [list(zip(*x, strict=False)) for x in episodes]
+        if isinstance(episodes[0][0], dict):
+            return read_episodes(source, [_records(source, x) for x in episodes])
+        # One episode may be too short to show which item of its tuples is which.
+        fields = _records(source, [step for x in episodes for step in x])
+        return _split(source, fields, list(map(len, episodes)))
     return read_fields(source, _records(source, items))
+
+
+def _are_columns(items: list[Any]) -> bool:
+    """Whether they are (observations, actions, rewards, ...), each with a row for every step."""
+    if not 3 <= len(items) <= LONGEST_TUPLE or not all(
+        isinstance(x, np.ndarray) and x.ndim for x in items
+    ):
+        return False
+    steps = len(items[1])
+    fitting = {len(x) for x in items[1:]} == {steps} and len(items[0]) - steps in (0, 1)
+    return fitting and steps > 1 and any(x.size == steps for x in items[2:])
+
+
+def _are_lists(episodes: list[list[Any]]) -> bool:
+    """Whether each is ([observations], [actions], [rewards], ...), as opposed to a few steps."""
+
+    def fits(lists: list[Any]) -> bool:
+        if not 3 <= len(lists) <= LONGEST_TUPLE or not all(
+            isinstance(x, list) and x for x in lists
+        ):
+            return False
+        steps, firsts = len(lists[1]), (real(x[0]) for x in lists[2:])
+        return all(len(x) - steps in (0, 1) for x in lists) and any(
+            isinstance(x, int | float) or getattr(x, "size", 0) == 1 for x in firsts
+        )
+
+    return all(map(fits, episodes)) and max(len(x[1]) for x in episodes) > LONGEST_TUPLE
+
+
+def _split(source: Source, fields: Fields, lengths: list[int]) -> Dataset:
+    evidence = gather_flags(source, fields, sum(lengths))
+    evidence.ids = np.repeat(np.arange(len(lengths)), lengths)
+    return split_rows(source, fields, evidence)
+
+
+def _tuples_of_arrays(source: Source, items: list[list[Any]]) -> Dataset:
+    """One for each episode, or for each step of several environments."""
+    source.spend(sum(getattr(x, "nbytes", 0) for item in items for x in item))
+    fields = fields_of_tuples(tuple(map(np.concatenate, zip(*items, strict=True))))
+    if len(set(lengths := [len(x[1]) for x in items])) > 1:
+        return _split(source, fields, lengths)
+    return read_fields(source, mapped(lambda x: x.reshape(len(items), -1, *x.shape[1:]), fields))
 
 
 def _listed_within(source: Source, content: dict[Any, Any]) -> list[Any] | None:
@@ -132,6 +189,10 @@ class Members(Mapping[str, Any]):
         source.spend(8 * len(content))
         self.source = source
         self.content = {str(key): x for key, x in content.items() if x is not None}
+        tuples = {key: x for key, x in self.content.items() if isinstance(x, tuple)}
+        if tuples and (rewards := name_of("rewards", tuples)):  # as zip(*steps) gives them
+            steps = len(tuples[rewards])
+            self.content |= {k: list(x) for k, x in tuples.items() if len(x) - steps in (0, 1)}
 
     def __getitem__(self, name: str) -> Any:
         return _converted(self.source, self.content[name], name)
@@ -175,7 +236,7 @@ def _converted(source: Source, value: Any, name: str) -> Any:
     return value
 
 
-def _stacked(source: Source, steps: Sequence[Any], name: str = "A step") -> Any:
+def _stacked(source: Source, steps: Sequence[Any], name: str = "its list") -> Any:
     """A step may lack a key, or hold None: that is a flag not set, or a missing value."""
     steps = _items(source, steps)
     if all(isinstance(x, int | float) for x in steps):

@@ -58,22 +58,18 @@ def unstacked(source: Source, fields: Fields, listed: bool = False) -> list[Fiel
             return None  # several agents in one environment
         fields = mapped(lambda x: x.swapaxes(0, 1) if x.ndim > 1 else x, fields)
         first, second, flagged = second, first, flagged.T
+    fields, flagged = _padded_behind(fields, flagged)
     lengths = _lengths(fields, flagged)
-    real = np.arange(second) < lengths[:, None]
-    inner = flagged & np.roll(real, -1, 1)
-    real &= ~_resets(fields, inner, axis == 0)
     layout = "steps, environments" if axis == 0 else "episodes, steps"
     source.note(f"The arrays are read as ({layout}, ...).")
-    if not real.all():
-        source.note(f"{(~real).sum():,} rows after the ends of episodes are no steps.")
+    if padding := (second - lengths).sum():
+        source.note(f"{padding:,} rows after the ends of episodes are no steps.")
     arrays = {k: x for k, x in walk(fields) if x.shape[:1] == (first,) and k[0] != "lengths"}
 
     def part(array: np.ndarray, row: int) -> np.ndarray:
         if array.ndim < 2 or array.shape[1] not in (second, second + 1):
             return array[row, ...]
-        rows = array[row, : lengths[row] + array.shape[1] - second]
-        kept = np.append(real[row, : lengths[row]], True)[: len(rows)]
-        return rows if kept.all() else rows[kept]
+        return array[row, : lengths[row] + array.shape[1] - second]
 
     return [nest({path: part(x, row) for path, x in arrays.items()}) for row in range(first)]
 
@@ -171,6 +167,28 @@ def _constant(rows: np.ndarray) -> bool:
     return bool(((rows == rows[:1]) | (rows != rows)).all())
 
 
+def _padded_behind(fields: Fields, flagged: np.ndarray) -> tuple[Fields, np.ndarray]:
+    """With a `valid` that is true for steps, and with any padding in front moved to the end."""
+    episodes, steps = flagged.shape
+    if "valid" in fields and _has_cells(fields["valid"], episodes, steps):
+        real = fields["valid"].reshape(episodes, steps) != 0
+        full, empty = real.all(1).any(), (~real).all(1).any()
+        if not full and (empty or not (real[:, 0].any() or real[:, -1].all())):
+            fields = fields | {"valid": ~real}  # it marks the padding
+    masks = (x for _, x in walk((fields.get("valid", ()), fields.get("continues", ()))))
+    for real in (x.reshape(episodes, steps) != 0 for x in masks if _has_cells(x, episodes, steps)):
+        shifts = real.argmax(1)
+        if shifts.max() > 1 and (real == (np.arange(steps) >= shifts[:, None])).all():
+
+            def moved(array: np.ndarray, shifts: np.ndarray = shifts) -> np.ndarray:
+                if array.shape[:2] not in ((episodes, steps), (episodes, steps + 1)):
+                    return array
+                return np.stack([np.roll(x, -n, 0) for x, n in zip(array, shifts, strict=True)])
+
+            return mapped(moved, fields), moved(flagged)
+    return fields, flagged
+
+
 def _lengths(fields: Fields, flagged: np.ndarray) -> np.ndarray:
     """[E] The steps before the padding. A mask of those steps is taken out of `fields`."""
     episodes, steps = flagged.shape
@@ -198,10 +216,17 @@ def _lengths(fields: Fields, flagged: np.ndarray) -> np.ndarray:
 
 
 def _unpadded(fields: Fields, episodes: int, steps: int) -> np.ndarray:
-    """[E] The steps before the rows at the end that hold only zeros or NaN."""
+    """[E] The steps before the rows at the end that hold only zeros, NaN or another filler."""
+    first = next(walk(fields["observations"]))[1]
+    lasts, fillers = first[:, -1].reshape(episodes, -1), [0]
+    if first.dtype.kind == "f" and lasts.shape[1] > 1 and (np.nan_to_num(first[:, 0]) % 1).any():
+        # Among fractions, a whole observation of -1 or -999 is none.
+        even = (lasts == lasts[:, :1]).all(1) & (lasts[:, 0] == np.floor(lasts[:, 0]))
+        fillers += np.unique(lasts[even & (lasts[:, 0] < 0), 0])[:1].tolist()
 
     def filled(array: np.ndarray) -> np.ndarray:
-        used: Any = np.array([((x != 0) & (x == x)).reshape(len(x), -1).any(1) for x in array])
+        cells = (~np.isin(x, fillers) & (x == x) for x in array)
+        used: Any = np.array([x.reshape(len(x), -1).any(1) for x in cells])
         return np.where(used.any(1), steps - used[:, ::-1].argmax(1), 0)
 
     arrays = [x for _, x in walk(fields["observations"]) if x.dtype.kind in "biuf"]
@@ -214,27 +239,3 @@ def _unpadded(fields: Fields, episodes: int, steps: int) -> np.ndarray:
     # Zero is also a state like any other, so only many of them are padding.
     padded = 2 * (lengths < steps - 1).sum() > episodes if states else lengths.any()
     return lengths if padded else np.full(episodes, steps)
-
-
-def _resets(fields: Fields, flagged: np.ndarray, vector: bool) -> np.ndarray:
-    """[E, T] The steps that only reset an environment, as Gymnasium's vectors take after a flag.
-
-    The observation shows where the reset is. Others put their flags a row after it.
-    """
-    array, resets = next(walk(fields["observations"]))[1], np.zeros_like(flagged)
-    envs, steps = (x[: SAMPLE**2] for x in np.nonzero(flagged[:, 1:-2]))
-    if len(envs) < 3 or array.dtype.kind != "f":
-        return resets
-    before, at, after = (
-        abs(array[envs, steps + i + 1] - array[envs, steps + i]).mean() for i in range(3)
-    )
-    if after > 2 * max(before, at):
-        resets[:, 1:] = flagged[:, :-1]
-        earned = "rewards" in fields and fields["rewards"][resets].any()
-        return resets & (not earned)
-    if vector and before > 2 * max(at, after):
-        raise SeqrlError(
-            "The observations of its environments jump a row before the end flags. If those mark "
-            "first steps, name them episode_starts. Otherwise flag the last step of each episode."
-        )
-    return resets

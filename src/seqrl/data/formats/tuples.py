@@ -1,8 +1,11 @@
 """Steps kept as tuples, such as (s, a, r, s', done). The values tell which item is which."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from seqrl.data.boundaries import find_breaks
+from seqrl.data.fields import flags_among
 from seqrl.data.formats.members import Fields
 from seqrl.data.spaces import Tree, walk
 from seqrl.errors import SeqrlError
@@ -13,8 +16,12 @@ def fields_of_tuples(columns: Tree) -> Fields:
     if not isinstance(columns, tuple) or len(columns) < 2:
         raise _unclear()
     observations, actions, *rest = columns
-    fields = {"observations": observations, "actions": actions}
-    rest = [x for x in rest if next(walk(x), None)]  # without infos that are empty
+    fields: Fields = {"observations": observations, "actions": actions}
+    keys = set(observations) if isinstance(observations, Mapping) else None
+    for infos in [x for x in rest if isinstance(x, Mapping) and set(x) != keys]:
+        rest = [x for x in rest if x is not infos]
+        for name, kind in flags_among(infos, loosely=False).items():
+            fields.setdefault(kind, {})[name] = infos[name]
     alike = [i for i, x in enumerate(rest) if _shapes(x) == _shapes(observations)]
     shares = {i: _following(observations, rest[i]) for i in alike}
     if alike and (not _is_number(observations) or max(shares.values()) > 0.5):
@@ -47,9 +54,10 @@ def _is_number(column: Tree) -> bool:
 
 
 def _following(observations: Tree, candidate: Tree) -> float:
-    """The share of rows in which `candidate` holds the next row's observation."""
+    """The share of the observation's changes that `candidate` holds a row earlier."""
     now, then = (next(walk(x))[1] for x in (observations, candidate))
-    return 1 - find_breaks([now], [then]).sum() / max(1, len(now) - 1)
+    changes, misses = (find_breaks([now], [x]) for x in (now, then))
+    return (changes & ~misses).sum() / max(1, changes.sum())
 
 
 def _unclear() -> SeqrlError:
