@@ -126,6 +126,30 @@ def test_a_damaged_checkpoint_and_another_seed_are_refused(tmp_path):
     assert train(tmp_path, overwrite=True, seed=1).config == seqrl.load_policy(tmp_path).config
 
 
+class Stepping(seqrl.BC):
+    name = "stepping"
+    steps: int = 3
+
+
+def test_a_setting_is_kept_apart_from_the_budget_of_the_same_name(tmp_path, no_onnx):
+    def run(budget, setting):
+        method = Stepping(**TINY, steps=setting)
+        return seqrl.train(sign_data(episodes=3), method, steps=budget, out=tmp_path, resume=True)
+
+    run(2, 3)
+    with pytest.raises(seqrl.SeqrlError, match="steps was 2, not 5"):
+        run(5, 3)
+    with pytest.raises(seqrl.SeqrlError, match="steps was 3, not 4"):
+        run(2, 4)
+
+    plan = json.loads((tmp_path / "run.json").read_text())
+    settings = plan.pop("settings")
+    (tmp_path / "run.json").write_text(json.dumps(plan | settings | {"format_version": 1}))
+    assert run(2, 3).config.provenance["steps"] == 2
+    with pytest.raises(seqrl.SeqrlError, match="steps was 3, not 4"):
+        run(2, 4)
+
+
 def test_a_run_resumes_without_settings_and_constants_that_were_added_since(unbroken, tmp_path):
     with (
         mock.patch("os.fsync", side_effect=[None] * 5 + [KeyboardInterrupt]),
@@ -133,7 +157,7 @@ def test_a_run_resumes_without_settings_and_constants_that_were_added_since(unbr
     ):
         train(tmp_path)
     plan = json.loads((tmp_path / "run.json").read_text())
-    del plan["critic_pull"]
+    del plan["settings"]["critic_pull"]
     (tmp_path / "run.json").write_text(json.dumps(plan))
     tensors = safetensors.torch.load((tmp_path / "checkpoint.safetensors").read_bytes())
     del tensors["model/encode.order"]

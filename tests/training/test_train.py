@@ -78,6 +78,13 @@ def test_a_refused_run_changes_nothing(sign_run, tmp_path, options, message):
     assert contents(folder) == contents(sign_run)
 
 
+@pytest.mark.parametrize("method", [seqrl.SlimDT, seqrl.Diffuser])
+@pytest.mark.parametrize("digits", [15, 18.3, 30, 400])
+def test_a_huge_batch_is_refused(method, digits):
+    with pytest.raises(seqrl.SeqrlError, match=r"Lower .*batch.size"):
+        seqrl.train(DATA, method(batch_size=int(10**digits)), steps=1)
+
+
 def test_muon_matches_torchs():
     torch.manual_seed(0)
     ours = [torch.nn.Parameter(torch.randn(shape)) for shape in ((8, 16), (16, 8), (8, 8))]

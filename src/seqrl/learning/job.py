@@ -64,7 +64,7 @@ class Job(JobOptions):
             if self.out and processes.is_first():
                 budget = self.model_dump(include={*Budget.model_fields, "seed"})
                 plan = inputs | {"method": method.name, "processes": processes.count()} | budget
-                plan |= method.model_dump(mode="json")
+                plan["settings"] = method.model_dump(mode="json")
                 opened = open_run(self.out, trainer, plan, self.resume, self.overwrite)
                 run = stack.enter_context(opened)
                 if self.tensorboard:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -14,6 +15,8 @@ from seqrl.training import processes
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 EAGER_UPDATES = 3
+# A size that is too large even to ask for fails before any allocation, under several types.
+TOO_LARGE = re.compile("(calculation|multiplication) overflow|unpacking long|int too large")
 
 
 @explaining_hardware()
@@ -52,6 +55,12 @@ def training_on(device: torch.device, seed: int) -> Iterator[None]:
                 torch.cuda.manual_seed(seed)
             with torch.enable_grad():
                 yield
+    except (RuntimeError, TypeError, OverflowError) as error:
+        if not TOO_LARGE.search(str(error)):
+            raise
+        raise SeqrlError(
+            "No machine has the memory for these sizes. Lower --model.batch-size or --model.width."
+        ) from error
     finally:
         torch.set_num_threads(threads)
 

@@ -10,4 +10,8 @@ CHECKPOINT = "checkpoint.safetensors"
 
 
 def stored_plan(folder: Path) -> dict[str, Any] | None:
-    return read_own_json(folder / PLAN)
+    """The method's fields are under "settings". Version 1 kept them among the run's own keys."""
+    plan = read_own_json(folder / PLAN)
+    if plan and plan.get("format_version") == 1:
+        return plan | {"settings": plan}
+    return plan and plan.get("settings", {}) | plan

@@ -27,7 +27,7 @@ from seqrl.training.checkpoint import load_checkpoint, save_checkpoint
 from seqrl.training.layout import CHECKPOINT, METRICS, PLAN, TENSORBOARD, stored_plan
 from seqrl.training.loop import Metrics, Trainer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 EARLIER = ".old"  # marks the files of a run that is being replaced
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.01  # the most of a run's time that goes on checkpoints
@@ -148,15 +148,22 @@ def tensorboard_log(folder: Path, trainer: Trainer) -> Iterator[Callable[[Metric
 
 
 def _check_same(folder: Path, stored: dict[str, Any], plan: dict[str, Any]) -> None:
-    if stored.get("format_version") != FORMAT_VERSION:
-        raise newer_format(folder, stored.get("format_version"), FORMAT_VERSION)
+    if (version := stored.get("format_version")) not in (1, FORMAT_VERSION):
+        raise newer_format(folder, version, FORMAT_VERSION)
     if stored.get("data") != plan["data"]:
         raise OtherRun(
             f"{folder} was trained on other data, or read it another way. Resume with the same "
             "data, options and environment, or start a new run."
         )
-    # A setting that the run does not record did not exist when it began.
-    changed = [f"{k} was {stored[k]}, not {v}" for k, v in plan.items() if stored.get(k, v) != v]
+    # In version 1, a setting took the place of any key of the same name.
+    skipped = {"format_version", "settings", *(plan["settings"] if version == 1 else ())}
+    own = {key: x for key, x in plan.items() if key not in skipped}
+    changed = [
+        f"{key} was {old[key]}, not {x}"
+        for old, new in ((stored, own), (stored.get("settings", {}), plan["settings"]))
+        for key, x in new.items()
+        if old.get(key, x) != x  # what the run does not record did not exist when it began
+    ]
     if changed:
         raise OtherRun(
             f"{folder} was started with other settings: {'; '.join(changed)}. Resume with the same "
