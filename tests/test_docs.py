@@ -72,7 +72,7 @@ def files(tmp_path_factory):
 def briefly(monkeypatch, no_onnx):
     """Training stops after a few updates, and the conversion to ONNX is left to other tests."""
     run = Trainer.run
-    monkeypatch.setattr(Trainer, "run", lambda self, _, report: run(self, Budget(steps=5), report))
+    monkeypatch.setattr(Trainer, "run", lambda self, _, *rest: run(self, Budget(steps=5), *rest))
     monkeypatch.setattr(online, "_with_budget", lambda job: Job.replace(job, env_steps=300))
     monkeypatch.setattr(
         "seqrl.policy.export.to_onnx", lambda *_: pytest.importorskip("onnx").ModelProto()

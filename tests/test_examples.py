@@ -1,3 +1,8 @@
+import runpy
+import sys
+from pathlib import Path
+from unittest import mock
+
 import building
 
 
@@ -12,3 +17,15 @@ def test_the_maze_example_draws_plans_that_reach_their_goals(tmp_path, no_onnx):
 
     rates = maze.main(tmp_path / "maze.png", steps=30_000, updates=500, episodes=12)
     assert rates["Diffuser"] >= 0.75 and (tmp_path / "maze.png").stat().st_size > 10_000
+
+
+def test_the_mlflow_example_logs_each_report(tmp_path, monkeypatch, no_onnx):
+    calls = ["set_experiment", "start_run", "log_metrics", "log_params", "log_artifacts"]
+    monkeypatch.setitem(sys.modules, "mlflow", mlflow := mock.MagicMock(spec=calls))
+    example = runpy.run_path(Path(building.__file__).with_name("log_to_mlflow.py"))
+    example["main"](str(tmp_path), steps=8)
+    logged = {x.kwargs["step"]: x.args[0] for x in mlflow.log_metrics.call_args_list}
+    assert [step for step, x in logged.items() if "mean_return" in x] == [2, 4, 6, 8]
+    assert logged[8].keys() >= {"loss", "held_out_loss"} and "step" not in logged[8]
+    assert mlflow.log_params.call_args.args[0]["width"] > 0
+    assert Path(mlflow.log_artifacts.call_args.args[0], "config.json").exists()

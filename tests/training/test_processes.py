@@ -45,6 +45,8 @@ def test_two_processes_match_one_at_the_same_total_batch(tmp_path):
             json.loads((x / "metrics.jsonl").read_text().splitlines()[-1]) for x in (one, two)
         ]
         assert losses[0]["step"] == losses[1]["step"] == 12
+        assert losses[0].keys() == losses[1].keys()
+        assert losses[0]["held_out_loss"] == pytest.approx(losses[1]["held_out_loss"], rel=0.02)
 
 
 def test_what_cannot_be_shared_is_refused(monkeypatch):

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from toy_tasks import save_d4rl, sign_data, tank_data
+from toy_tasks import FollowTheSign, Tank, save_d4rl, sign_data, tank_data
 
 import seqrl
 from seqrl.cli import main
 
 SMALL = {"width": 16, "batch_size": 16}
+WATCHED = {"hold_out": 0.1, "evaluate_every": 8}
 METHODS = {
     "default": seqrl.SlimDT(**SMALL),
     "dropout": seqrl.DT(**SMALL, dropout=0.2, critic=True, max_gradient_norm=0.1),
@@ -28,10 +29,17 @@ def train_all(folder, patch):
     patch.setattr(seqrl.Policy, "graph", None)
     for name, method in METHODS.items():
         data = [tank_data(), sign_data()] if method.takes_several else tank_data()
-        seqrl.train(data, method, steps=12, out=folder / name)
+        env = [Tank, FollowTheSign] if method.takes_several else None if name == "goal" else Tank
+        seqrl.train(data, method, steps=12, out=folder / name, env=env, **WATCHED)
     # Only the first process reads the checkpoint, and hands it to the other.
     again = seqrl.train(
-        tank_data(), METHODS["default"], steps=12, out=folder / "default", resume=True
+        tank_data(),
+        METHODS["default"],
+        steps=12,
+        out=folder / "default",
+        resume=True,
+        env=Tank,
+        **WATCHED,
     )
     assert (
         again.config.weights_sha256 == seqrl.load_policy(folder / "default").config.weights_sha256

@@ -1,5 +1,6 @@
 """What every kind of training shares: its budget, seed, device, run folder and progress."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
@@ -13,7 +14,8 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError, missing_extra
 from seqrl.files import check_not_input
-from seqrl.methods.contract import Method
+from seqrl.learning.validation import SCORES, Validation
+from seqrl.methods.contract import Method, Trainable
 from seqrl.policy.policy import Policy
 from seqrl.policy.storage import CONFIG, WEIGHTS
 from seqrl.training import processes
@@ -25,7 +27,7 @@ from seqrl.training.layout import CHECKPOINT, METRICS, PLAN
 from seqrl.training.loop import Metrics, Trainer
 from seqrl.training.options import JobOptions
 from seqrl.training.progress import progress_bar
-from seqrl.training.run import check_folder, open_run, tensorboard_log
+from seqrl.training.run import Run, check_folder, open_run, tensorboard_log
 from seqrl.version import __version__
 
 Report = Callable[[float, Metrics], None]  # the share of the budget that is spent, and metrics
@@ -57,8 +59,19 @@ class Job(JobOptions):
                 check_not_input(out / name, near)
 
     @contextmanager
-    def running(self, trainer: Trainer, method: Method, inputs: dict[str, Any]) -> Iterator[Report]:
+    def running(
+        self,
+        trainer: Trainer,
+        method: Method,
+        inputs: dict[str, Any],
+        validation: Validation | None = None,
+    ) -> Iterator[Report]:
         """Hold the run folder, and resume if asked. A resumed run must have the same `inputs`."""
+        if self.evaluate_every:
+            if not validation:
+                raise SeqrlError("Learning online does not evaluate. Leave out --evaluate-every.")
+            with trainer.paused():
+                validation.check()
         with ExitStack() as stack:
             run = log = None
             if self.out and processes.is_first():
@@ -74,22 +87,57 @@ class Job(JobOptions):
                 if checkpoint := processes.from_first(own):
                     load_checkpoint(trainer, checkpoint)
             show = stack.enter_context(progress_bar(processes.is_first() and self.progress))
+            reported, scores = trainer.steps, Metrics()
 
             def report(spent: float, metrics: Metrics) -> None:
+                nonlocal reported
+                every, step = self.evaluate_every, trainer.steps
+                if validation and every and (step // every > reported // every or spent >= 1):
+                    with trainer.paused():
+                        metrics = metrics | validation()
+                reported, fresh = step, {x: metrics[x] for x in SCORES if x in metrics}
+                scores.update(fresh)
                 name = "return" if "return" in metrics else "loss"
-                show(spent, f"step {trainer.steps:,}  {name} {metrics[name]:.4g}")
+                shown = (f"{k} {x:.4g}" for k, x in {name: metrics[name], **scores}.items())
+                show(spent, "  ".join([f"step {step:,}", *shown]), news=bool(fresh))
+                row = {"step": step, "seconds": round(trainer.seconds, 3), **metrics}
                 if run:
-                    run.record(spent, metrics)
+                    run.record(spent, row)
                 if log:
                     log(metrics)
+                self._call_back(trainer, run, row)
 
             yield report
+
+    def _call_back(self, trainer: Trainer, run: Run | None, row: Metrics) -> None:
+        try:
+            if self.callback is not None and processes.is_first():
+                with trainer.paused():
+                    self.callback(row)
+        except Exception:
+            if run:  # so that resuming goes on from this very step
+                run.checkpoint()
+            raise
+
+    def snapshot(
+        self, trainer: Trainer, method: Method, tasks: Sequence[Task], origin: dict[str, Any]
+    ) -> Policy:
+        """The policy that the run would give if it ended now. Training goes on undisturbed."""
+        with trainer.paused():
+            provenance = self._provenance(trainer, origin) | {"unfinished": True}
+            return Policy.of(method, tasks, _finished_copy(trainer.model), provenance)
 
     def finish(
         self, trainer: Trainer, method: Method, tasks: Sequence[Task], origin: dict[str, Any]
     ) -> Policy:
         """The policy, saved if there is a folder. Call it while `running`, which holds the lock."""
-        provenance = origin | {
+        trainer.model.finish()
+        policy = Policy.of(method, tasks, trainer.model, self._provenance(trainer, origin))
+        self.save(policy)
+        return policy
+
+    def _provenance(self, trainer: Trainer, origin: dict[str, Any]) -> dict[str, Any]:
+        return origin | {
             "steps": trainer.steps,
             "seconds": round(trainer.seconds, 3),
             "seed": self.seed,
@@ -98,16 +146,23 @@ class Job(JobOptions):
             "precision": str(trainer.dtype).removeprefix("torch."),
             "versions": {"seqrl": __version__, "torch": str(torch.__version__)},
         }
-        trainer.model.finish()
-        policy = Policy.of(method, tasks, trainer.model, provenance)
-        self.save(policy)
-        return policy
 
     def save(self, policy: Policy) -> None:
         if self.out and processes.is_first():
             (policy if self.convert else policy.with_runtime("torch")).save(
                 self.out, overwrite=True
             )
+
+
+def _finished_copy(model: Trainable) -> Trainable:
+    """`finish` may replace weights, so it works on a copy, which shares the sampler's data."""
+    if type(model).finish is Trainable.finish:
+        return model
+    attributes = (x for module in model.modules() for x in vars(module).values())
+    shared = {id(x): x for x in attributes if not isinstance(x, dict | list)}
+    finished = copy.deepcopy(model, shared)
+    finished.finish()
+    return finished
 
 
 def described(*datasets: Dataset) -> dict[str, Any]:

@@ -2,18 +2,21 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from seqrl.data.alignment import aligned
 from seqrl.data.dataset import Dataset
-from seqrl.data.holdout import without_held_out
+from seqrl.data.holdout import pieces, provenance_of, without_held_out
 from seqrl.data.naming import names_of
 from seqrl.data.sketches import sketch
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
+from seqrl.learning.held_out import HeldOutLoss
 from seqrl.learning.job import Job, described
 from seqrl.learning.transfer import Transfer
+from seqrl.learning.validation import Validation
 from seqrl.methods.contract import Method
 from seqrl.policy.policy import Policy
 from seqrl.training import processes
@@ -38,9 +41,8 @@ def train_offline(
             "use finetune."
         )
     began, device, origin = time.perf_counter(), choose_device(job.device), origin or {}
-    datasets = as_trained(
-        named([given]) if isinstance(given, Dataset) else given, method, envs, job
-    )
+    given = named([given]) if isinstance(given, Dataset) else given
+    datasets = as_trained(given, method, envs, job)
     kin = transfer.kin if transfer else [None] * len(datasets)
     datasets = {
         name: aligned(data, parent.task) if parent else data
@@ -65,17 +67,23 @@ def train_offline(
         whole.capturable = all(model.capturable for model in models)
         trainer = Trainer(whole, device)
         trainer.seconds = trainer.setup = time.perf_counter() - began
-        fingerprint = job.out and "+".join(data.fingerprint for data in datasets.values())
-        with job.running(trainer, method, origin | {"data": fingerprint}) as report:
-            trainer.run(job, report)
-            facts: dict[str, Any] = {
-                "data": described(*datasets.values()),
-                "env": tasks[0].env_id if len(tasks) == 1 else None,
-                "left_open": [field for field, x in asked if x is None],
-            }
-            if transfer:
-                facts["started_from"] = [parent and parent.task.name for parent in kin]
-            return job.finish(trainer, method, tasks, origin | facts)
+        facts: dict[str, Any] = origin | {
+            "data": described(*datasets.values()),
+            "env": tasks[0].env_id if len(tasks) == 1 else None,
+            "left_open": [field for field, x in asked if x is None],
+        }
+        if transfer:
+            facts["started_from"] = [parent and parent.task.name for parent in kin]
+        held = _held_out(given, asked, envs, tasks) if job.evaluate_every and job.hold_out else {}
+        validation = Validation(
+            partial(job.snapshot, trainer, method, tasks, facts),
+            dict(zip(datasets, envs, strict=False)),
+            HeldOutLoss(trainer, method, tasks, held) if held else None,
+        )
+        inputs = origin | {"data": facts["data"]["sha256"]}
+        with job.running(trainer, method, inputs, validation) as report:
+            trainer.run(job, report, job.evaluate_every)
+            return job.finish(trainer, method, tasks, facts)
 
 
 def named(datasets: Sequence[Dataset]) -> Datasets:
@@ -91,6 +99,11 @@ def as_trained(datasets: Datasets, method: Method, envs: Sequence[EnvSource], jo
         )
     if len({name.casefold() for name in datasets}) < len(datasets):
         raise SeqrlError(f"Tasks must differ in more than letter case: {', '.join(datasets)}.")
+    if job.evaluate_every and not (envs or job.hold_out):
+        raise SeqrlError(
+            "--evaluate-every has nothing to evaluate on. Hold episodes out (--hold-out 0.1) or, "
+            "with train, give an environment (--env)."
+        )
     if envs and len(envs) != len(datasets):
         raise SeqrlError(
             f"There are {len(envs)} environments for {len(datasets)} datasets. Give one for each, "
@@ -101,6 +114,18 @@ def as_trained(datasets: Datasets, method: Method, envs: Sequence[EnvSource], jo
         data = method.reading(without_held_out(data, job.hold_out) if job.hold_out else data)
         ready[name] = Environment.of(envs[i]).adopt(data) if envs else data
     return ready
+
+
+def _held_out(
+    given: Datasets, method: Method, envs: Sequence[EnvSource], tasks: Sequence[Task]
+) -> Datasets:
+    """Of each task, the episodes that `estimate` too would count as held out, if there are any."""
+    held = {}
+    for task, whole in zip(tasks, as_trained(given, method, envs, Job()).values(), strict=True):
+        data = aligned(whole, task)
+        if (unseen := provenance_of(data, task.sketch)[1]).any():
+            held[task.name] = data.stretches(*(x[unseen] for x in pieces(data)))
+    return held
 
 
 def _fitted(method: Method, datasets: Datasets) -> tuple[Method, list[Task]]:

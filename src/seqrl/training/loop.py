@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -35,22 +36,41 @@ class Trainer:
             for optimizer in phase.optimizers
             for group in optimizer.param_groups
         ]
+        self._paused = 0.0
         self._sums: dict[str, Tensor] = {}
         self._losses = list(map(processes.synchronised, self.phases))
         replay = device.type == "cuda" and model.capturable and place()[1] == 1
         self._replayed = Replayed() if replay else None
 
-    def run(self, budget: Budget, report: Callable[[float, Metrics], None]) -> None:
-        """Train until the budget is spent, reporting the share spent and the recent metrics."""
+    def clock(self) -> float:
+        """Seconds from some fixed moment, not counting pauses."""
+        return time.perf_counter() - self._paused
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What happens within takes none of the run's time, and none of its random numbers."""
+        stopped = self.clock()
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            yield
+        self._paused += self.clock() - stopped
+
+    def run(
+        self, budget: Budget, report: Callable[[float, Metrics], None], every: int | None = None
+    ) -> None:
+        """Train until the budget is spent, reporting the share spent and the recent metrics.
+
+        There is also a report at each multiple of `every` updates.
+        """
         self.setup, self.seconds = map(processes.agreed, (self.setup, self.seconds))
-        began, reported_at, reported = time.perf_counter() - self.seconds, self.seconds, self.steps
+        began, reported_at, reported = self.clock() - self.seconds, self.seconds, self.steps
         spent = budget.spent(self.steps, self.seconds, self.setup)
         while spent < 1:
             # The middle of the update, so that neither the first nor the last has a rate of zero.
             self.update(budget.spent(self.steps + 0.5, self.seconds, self.setup))
-            self.seconds = processes.agreed(time.perf_counter() - began)
+            self.seconds = processes.agreed(self.clock() - began)
             spent = budget.spent(self.steps, self.seconds, self.setup)
-            if self.steps % REPORT_EVERY == 0 or self.seconds > reported_at + 1 or spent >= 1:
+            due = any(self.steps % x == 0 for x in (REPORT_EVERY, every) if x)
+            if due or self.seconds > reported_at + 1 or spent >= 1:
                 report(min(spent, 1), self.metrics(self.steps - reported))
                 reported_at, reported = self.seconds, self.steps
 

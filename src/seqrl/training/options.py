@@ -1,9 +1,10 @@
 """What a user can say about a run: the keywords of `train` and `finetune`, and their flags."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PositiveInt
 
 from seqrl.files import user_path
 from seqrl.records import Share
@@ -17,6 +18,11 @@ class JobOptions(Budget):
     """With a budget of steps, a seed gives the same weights on the same CPU and threads."""
     hold_out: Share = 0.0
     """Leave this share of the episodes out of training, to judge the policy on."""
+    evaluate_every: PositiveInt | None = None
+    """Every so many updates, and at the end, log the mean return in the environment and the loss
+    on the held-out episodes."""
+    callback: Callable[[dict[str, float]], object] | None = Field(default=None, exclude=True)
+    """Call this at each report, with a dict of the step, the seconds and the metrics."""
     out: Annotated[Path, AfterValidator(user_path)] | None = None
     """Keep the policy, the metrics and the checkpoint in this folder."""
     resume: bool = False

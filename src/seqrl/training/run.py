@@ -43,19 +43,22 @@ class Run:
         self._due = time.perf_counter() + CHECKPOINT_SECONDS
         self._unwritten = ""
 
-    def record(self, spent: float, metrics: Metrics) -> None:
-        row = {"step": self.trainer.steps, "seconds": round(self.trainer.seconds, 3), **metrics}
+    def record(self, spent: float, row: Metrics) -> None:
         self._unwritten += json.dumps(row) + "\n"
         # On Windows a reader can keep us from either file. A later report makes up for it.
         with suppress(PermissionError):
             append(self.folder / METRICS, self._unwritten)
             self._unwritten = ""
-        if (began := time.perf_counter()) >= self._due or spent >= 1:
-            with suppress(FileInUse):
-                save_checkpoint(self.trainer, self.folder / CHECKPOINT)
-                _drop_earlier_run(self.folder)
-            cost = time.perf_counter() - began
-            self._due = began + max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE)
+        if time.perf_counter() >= self._due or spent >= 1:
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        began = time.perf_counter()
+        with suppress(FileInUse):
+            save_checkpoint(self.trainer, self.folder / CHECKPOINT)
+            _drop_earlier_run(self.folder)
+        cost = time.perf_counter() - began
+        self._due = began + max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE)
 
 
 def check_folder(folder: Path, resume: bool, overwrite: bool) -> None:
