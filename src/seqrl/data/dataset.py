@@ -4,6 +4,7 @@ Row t holds the observation, the action taken on seeing it, and the reward that 
 """
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 from seqrl.data.arrays import as_arrays, as_column, common_length, episode_ends, shaped
 from seqrl.data.chunking import chunks, flags_at, rows_of
 from seqrl.data.cleaning import cleaned, has_gaps
+from seqrl.data.joining import JointSpace, end_to_end, joint_reading
 from seqrl.data.reading import Reading
 from seqrl.data.spaces import LARGEST_VALUE, Space, Tree, nest, walk
 from seqrl.errors import SeqrlError
@@ -137,6 +139,52 @@ class Dataset:
         data._check_values()
         return data
 
+    @classmethod
+    def concatenate(cls, datasets: Iterable["Dataset"]) -> Self:
+        """The episodes of all, in order. Columns and categories are matched by name."""
+        parts = [datasets] if isinstance(datasets, Dataset) else list(datasets)
+        if not parts or not all(isinstance(x, Dataset) for x in parts):
+            raise SeqrlError("Give a list of datasets. Open each file with seqrl.load_dataset.")
+        for fact, values in (
+            ("has rewards", [x.rewards is not None for x in parts]),
+            ("is of a task that never ends", [x.continuing for x in parts]),
+            ("has D4RL's own Adroit rewards", [x.d4rl_rewards for x in parts]),
+        ):
+            if len(set(values)) > 1:
+                raise SeqrlError(
+                    f"Dataset {values.index(True)} {fact}, unlike dataset {values.index(False)}. "
+                    "Join only logs of one task, read with the same options."
+                )
+        seen = JointSpace([x.observation_space for x in parts], "observation")
+        chosen = JointSpace([x.action_space for x in parts], "action")
+        notes, arrays = [note for x in parts for note in x.notes], dict[str, Any]()
+        for name, join in {
+            "observations": seen.joined,
+            "final_observations": seen.joined,
+            "actions": chosen.joined,
+            "legal_actions": chosen.masks,
+            **dict.fromkeys(("rewards", "probabilities", "terminated"), end_to_end),
+        }.items():
+            own = [array for x in parts if (array := getattr(x, name)) is not None]
+            arrays[name] = join(own) if len(own) == len(parts) else None
+            if 0 < len(own) < len(parts):
+                notes.append(f"{name} is left out, as only some of the joined datasets have it.")
+        horizons, env_ids = [x.horizon or 0 for x in parts], {x.env_id for x in parts}
+        return cls(
+            **arrays,
+            ends=np.concatenate([x.lengths for x in parts]).cumsum(),
+            observation_space=seen.space,
+            action_space=chosen.space,
+            horizon=max(horizons) if all(horizons) else None,
+            continuing=parts[0].continuing,
+            d4rl_rewards=parts[0].d4rl_rewards,
+            env_id=env_ids.pop() if len(env_ids) == 1 else None,
+            source=" + ".join(dict.fromkeys(x.source for x in parts)),
+            paths=tuple(dict.fromkeys(path for x in parts for path in x.paths)),
+            reading=joint_reading([x.reading for x in parts]),
+            notes=tuple(dict.fromkeys(notes)),
+        )
+
     def replace(self, **changes: Any) -> Self:
         return replace(self, **changes)
 
@@ -147,6 +195,23 @@ class Dataset:
         index %= self.episodes
         one = slice(index, index + 1)
         return self._part(slice(self.starts[index], self.ends[index]), one, self.lengths[one])
+
+    def select(self, episodes: Any) -> Self:
+        """A copy of some episodes: by their numbers, a slice, or a flag for each."""
+        if not isinstance(episodes, slice):
+            episodes = np.atleast_1d(episodes)
+        try:
+            chosen = np.arange(self.episodes)[episodes] if np.size(episodes) else np.arange(0)
+        except (IndexError, TypeError):
+            chosen = np.array(0)
+        if chosen.ndim != 1:
+            raise SeqrlError(
+                f"There are {self.episodes:,} episodes. Select them by whole numbers from 0 to "
+                f"{self.episodes - 1}, by a slice, or by one flag for each episode."
+            )
+        if not len(chosen):
+            raise SeqrlError("That selects no episode. A dataset needs at least one.")
+        return self.stretches(self.starts[chosen], self.ends[chosen])
 
     def stretches(self, starts: np.ndarray, ends: np.ndarray) -> Self:
         """A copy of those ranges of rows, each within one episode, as episodes of their own."""

@@ -17,6 +17,12 @@ def spelling_of(label: str) -> str:
     return normalize("NFKC", label).casefold().strip().rstrip(".\0")
 
 
+def unit_key(text: str) -> str:
+    """[°C], deg C and C are one unit. Letter case stays in a prefix: mW is not MW."""
+    text = re.sub(r"[\s\[\]()°º]|^\W*deg(?:rees?)?(?=[\s_]*[CFK]\W*$)_?", "", text, flags=re.I)
+    return text[:1] + text[1:].casefold() if text[:1] in "mM" else text.casefold()
+
+
 def natural_order(text: str) -> list[Any]:
     """A sort key that puts log2 before log10."""
     return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d{1,30})", text))]

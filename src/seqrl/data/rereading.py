@@ -7,13 +7,13 @@ from datetime import timedelta
 from typing import Any
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.joining import JITTER
 from seqrl.data.loading import read_like
-from seqrl.data.naming import key_of
+from seqrl.data.naming import key_of, unit_key
 from seqrl.data.reading import Reading
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 
-JITTER = 0.1  # as a share of the step
 REWARD_SOURCES = ("reward_column", "cost_column", "reward_expression")
 DEFAULT_REWARD = "reward_column", "reward"
 
@@ -66,7 +66,7 @@ def check_reading(data: Dataset, task: Task) -> None:
     reward, units = " ".join(_reward(old).values()), {key_of(k): x for k, x in new.units.items()}
     for name, unit in old.units.items():
         key = key_of(name)
-        if not (unit and (other := units.get(key))) or _unit(unit) == _unit(other):
+        if not (unit and (other := units.get(key))) or unit_key(unit) == unit_key(other):
             continue
         if key in used or re.search(rf"(?<!\w){re.escape(key)}(?!\w)", reward):
             raise SeqrlError(
@@ -115,12 +115,6 @@ def _reward(reading: Reading) -> dict[str, str]:
 def _named(reading: Reading, option: str) -> str:
     names = reading.options.get(option) or ()
     return key_of(names if isinstance(names, str) else ",".join(names))
-
-
-def _unit(text: str) -> str:
-    """[°C], deg C and C are one unit. Letter case stays in a prefix: mW is not MW."""
-    text = re.sub(r"[\s\[\]()°º]|^\W*deg(?:rees?)?(?=[\s_]*[CFK]\W*$)_?", "", text, flags=re.I)
-    return text[:1] + text[1:].casefold() if text[:1] in "mM" else text.casefold()
 
 
 def _step(reading: Reading) -> str:
