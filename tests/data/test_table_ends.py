@@ -28,6 +28,9 @@ THIRD, ENDS = [0, 0, 1, 0, 0], [0, 0, 1, 0, 1]
         {"is_first": np.roll(LAST, 1), "is_last": LAST, "is_terminal": FELL},
         {"done": NEVER, "terminated": NEVER, "next.done": LAST, "next.terminated": FELL},
         {"episodeStart": np.roll(LAST, 1), "terminated": FELL},
+        {"done": [f"tensor({x == 1})" for x in FELL], "time_limit_reached": LAST - FELL},
+        {"done": np.where(FELL, "WAHR", "FALSCH"), "ep_id": np.roll(LAST, 1).cumsum()},
+        {"terminated": FELL, "truncated": LAST - FELL, "discount": [1, 0, 1] * 3},
         {"end": LAST, "terminated": FELL},
         {"t": [0, 1, 2, 0, 1, 0, 1, 2, 3], "terminal": FELL},
         {"time": np.arange(9), "step_count": [1, 2, 3, 1, 2, 1, 2, 3, 4], "terminal": FELL},
@@ -165,3 +168,16 @@ def test_lists_of_unequal_length_on_a_line_are_refused(tmp_path):
     )
     with pytest.raises(SeqrlError, match="line 2: obs has 5 items, but rewards has 3"):
         load_dataset(path)
+
+
+@pytest.mark.parametrize("action", [0, -1])
+def test_a_last_action_that_earns_the_outcome_is_a_step(action):
+    log = frame(done=LAST, action=np.where(LAST, action, 0.5), reward=7 * LAST)
+    assert load_dataset(log).rewards.tolist() == (7 * LAST).tolist()
+
+
+def test_a_lines_one_reward_is_earned_once_and_a_steps_vector_of_rewards_is_no_episode():
+    lines = [episode(0, 3) | {"rewards": 5.0}, episode(3, 2) | {"rewards": 4}]
+    assert load_dataset(pd.DataFrame(lines)).rewards.tolist() == [0, 0, 5, 0, 4]
+    log = frame(episode=[0, 0, 1, 1], reward=[[1, 2]] * 4)
+    assert load_dataset(log, reward_column="reward_1").returns.tolist() == [4, 4]

@@ -41,8 +41,10 @@ SAVED = {
     "some trailing separators": CLEAN.replace("\n", ",\n", 3),
     "padded": CLEAN.replace(",", " , ").replace("1200.25 ", '"1,200.25"') + "\x1a",
     "accounts": CLEAN.replace("-1.5", "(1.5)").replace("-2", "2-").replace("1200", "\uff11200"),
-    "remarks": f"```csv\n{HEADER}# calibrated\n{''.join(LINES)}```\n",
+    "remarks": f"```csv\n{HEADER}# calibrated, by, shift, B, at, noon\n{''.join(LINES)}```\n",
     "json with remarks": "// plant 4\n" + FRAME.to_json(orient="records", lines=True) + "# end",
+    "wide title": "Site,Berlin,Unit,Boiler,Shift,Night\n" + CLEAN,
+    "row names": HEADER + "".join(f'"{i}",{x}' for i, x in enumerate(LINES)),
     "a row twice": CLEAN + LINES[1],
     "json array": FRAME.to_json(orient="records", indent=1),
     "json lines": "\ufeff" + FRAME.to_json(orient="records", lines=True),
@@ -108,7 +110,7 @@ def test_a_spreadsheet(tmp_path):
     log = FRAME.drop(columns="step").assign(Logged=times)
     with pd.ExcelWriter(path := tmp_path / "log.xlsx") as book:
         pd.DataFrame({"About": ["Plant 4"], "By": ["shift B"]}).to_excel(book, sheet_name="Notes")
-        for name, part in (("Monday", log[1::-1]), ("Tuesday", log[2:])):
+        for name, part in (("Monday", log[1::-1]), ("Tuesday", log[2:].assign(note="ok"))):
             part.to_excel(book, sheet_name=name, startrow=2, startcol=1, index=False)
             book.sheets[name].write(0, 0, f"Export of {name}")
     assert_clean(load_dataset(path))
@@ -210,6 +212,7 @@ def test_lists_and_structs_are_spread_and_late_keys_are_seen(read):
     [
         ("a.csv", b"", "is empty"),
         ("a.csv", HEADER, "no rows"),
+        ("a.csv", CLEAN + CLEAN.replace("obs_a,obs_b", "obs_b,obs_a"), "a second header"),
         ("a.csv", CLEAN[:-12], "line 5 has 3"),
         ("a.csv", CLEAN + '2,2,1,1,1,"4', "line 6 has a quote"),
         ("a.csv", bytes(range(256)) * 9, "not UTF-8"),
@@ -242,4 +245,11 @@ def test_a_folder_or_glob_is_read_in_natural_order(tmp_path):
     assert "notes.md" in load_dataset(tmp_path).notes[0]
     FRAME.drop(columns="obs_b").to_parquet(tmp_path / "day11.parquet")
     with pytest.raises(SeqrlError, match=r"day11\.parquet lacks the column 'obs_b'"):
+        load_dataset(tmp_path)
+
+
+def test_files_in_different_units_are_refused(tmp_path):
+    for i, unit in enumerate(["°C", "°F"]):
+        (tmp_path / f"{i}.csv").write_text(f"{HEADER},,{unit},,,\n{LINES[2 * i]}", "utf-8")
+    with pytest.raises(SeqrlError, match=r"obs_a is in °F in 1\.csv, but in °C"):
         load_dataset(tmp_path)

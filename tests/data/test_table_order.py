@@ -105,6 +105,7 @@ def test_a_clock_that_is_set_back_is_refused_and_late_rows_are_sorted():
     times = np.arange(60.0) * 10 + 1000
     with pytest.raises(SeqrlError, match=r"row 30 .* goes back"):
         continuing(frame(time=times - 43 * (times > 1295)))
+    assert continuing(frame(time=times - 900 * (times > 1295))) == runs(30, 30)
     late = [*range(20), *range(23, 40), 20, 21, 22, *range(40, 60)]
     assert continuing(frame(time=times).iloc[late]) == runs(60)
 
@@ -153,3 +154,60 @@ def test_an_operator_or_a_mode_splits_nothing():
     assert continuing(log.assign(pump=rng.integers(2, size=40), room=rng.normal(size=40))) == runs(
         40
     )
+
+
+MIXED = np.random.default_rng(0).permutation(40)
+IDS, STEPS = np.divmod(np.arange(40), 10)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"T": 80.0 - STEPS},
+        {"step": STEPS, "seconds": 100 - 5 * STEPS},
+        {"step": STEPS, "due": TIMES[MIXED]},
+        {"updated": TIMES[MIXED], "date": TIMES},
+    ],
+    ids=",".join,
+)
+def test_what_only_looks_like_a_time_orders_nothing(columns):
+    assert rows(load_dataset(frame(episode=IDS, **columns))) == runs(10, 10, 10, 10)
+
+
+@pytest.mark.parametrize("columns", [{"timestep": STEPS}, {"ts": 1_700_000_000 + np.arange(40)}])
+def test_rows_in_no_order_are_sorted_by_a_column_that_is_named_like_a_time(columns):
+    assert rows(load_dataset(frame(episode=IDS, **columns).iloc[MIXED])) == runs(10, 10, 10, 10)
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d", "%Y%m%d%H%M", "%d%b%Y:%H:%M:%S", "%Y年%m月%d日"])
+def test_compact_dates_run_on_through_the_end_of_a_month(spelling):
+    days = pd.date_range("2024-01-20", periods=40).strftime(spelling)
+    assert continuing(frame(logged=days)[::-1]) == runs(40)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"due": TIMES[MIXED], "episode": IDS}, "not in the order of due"),
+        ({"time": [*TIMES[:-1].astype(str), "Total"], "episode": 0}, "'Total'.* not a known date"),
+        ({"when": [None, *TIMES[1:]], "episode": 0}, "'when' is empty"),
+        ({"time": TIMES - pd.to_timedelta(IDS // 2 * 9000, "D"), "episode": 0}, "goes back"),
+        ({"date": TIMES[IDS], "article": [f"no. {x}" for x in MIXED]}, "repeats the time"),
+    ],
+)
+def test_times_that_cannot_be_trusted_are_refused(columns, cause):
+    with pytest.raises(SeqrlError, match=cause):
+        load_dataset(frame(**columns), continuing="episode" not in columns)
+
+
+def test_a_repeated_or_late_row_beside_an_end_flag_stays_in_its_episode():
+    log = frame(time=TIMES, done=STEPS == 9)
+    for order in (np.sort([*range(40), 9]), [*range(8), 9, 8, *range(10, 40)]):
+        assert rows(load_dataset(log.iloc[order])) == runs(10, 10, 10, 10)
+
+
+def test_episodes_are_counted_on_each_machine_and_patients_may_return():
+    log = fleet("machine", "0s").assign(run=[f"run {x % 2}" for x in [*IDS] * 2])
+    assert rows(load_dataset(log.sort_values("time"), episode_column="run")) == runs(*[10] * 8)
+    visits = frame(patient=IDS % 2, time=TIMES)
+    assert load_dataset(visits, episode_column="patient").lengths.tolist() == [20, 20]

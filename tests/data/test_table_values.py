@@ -68,6 +68,8 @@ def as_arrays(values, **options):
         (ROOM, [3276.7]),
         (ROOM, [1e20]),
         (ROOM, [1000]),
+        (ROOM, [-8888]),
+        (np.append(ROOM[1:], -12345.6), [-9999]),
         (FLOW, [-200]),
         (FLOW.astype(int), [65535]),
     ],
@@ -89,8 +91,9 @@ def test_sentinels_are_missing_values(read, values, codes):
         {"obs": np.append(1.8 * FLOW[1:], 9999)},
         {"obs": np.arange(950, 1000)},
         {"reward": np.append(ROOM[1:] / 20, -1000)},
+        {"obs": np.where(ROOM > 21, 3000, ROOM)},
     ],
-    ids=["valve", "near the rest", "counter", "penalty"],
+    ids=["valve", "near the rest", "counter", "penalty", "full speed"],
 )
 def test_round_values_that_are_real_stay(columns):
     assert load_dataset(frame(**columns, episode=0)).steps == 50
@@ -209,3 +212,35 @@ def test_a_historian_of_two_sites_with_other_names_and_text_values():
     names = {"tag_column": "was", "value_column": "wert", "continuing": True}
     data = load_dataset(log, observation_columns="temp", action_columns="valve", **names)
     assert (data.lengths.tolist(), data.actions.tolist()) == ([12, 12], ([0] * 5 + [1] * 7) * 2)
+
+
+@pytest.mark.parametrize(
+    "name", ["obs_t+1", "obs'", "obs_", "obsNext", "obs_after", "action_log_p"]
+)
+def test_other_names_of_what_a_policy_cannot_know(name):
+    data = load_dataset(frame(**{name: np.arange(1.0, 51)}, reward=1, rewards=2, episode=0))
+    assert (data.observations.shape, data.actions.shape, data.returns) == ((50, 1), (50, 1), 50)
+
+
+def test_an_expression_of_held_readings_alone_would_copy_the_reward():
+    log = frame(obs=[1, NAN, 3], power=[1, 2, 4], episode=0)
+    held = load_dataset(log, missing="previous", reward_expression="obs + power")
+    assert held.rewards.tolist() == [2, 3, 7]
+    with pytest.raises(SeqrlError, match="never copied"):
+        load_dataset(log, missing="previous", reward_expression="-obs")
+    assert load_dataset(log, missing="obs=previous", reward_expression="obs").returns == 5
+
+
+def test_labels_in_brackets_are_no_arrays():
+    log = frame(obs=["[70-80)", "(0, 5]"], action=["(0, 1)", "(1, 0)"], episode=0)
+    data = load_dataset(log, categorical_columns="obs,action")
+    assert data.observation_space.categories == data.action_space.categories == [2]
+
+
+def test_a_historians_bad_quality_is_missing_and_its_lines_stay_apart():
+    log = historian(**PLANT)
+    bad = (log.TagName == "temp") & (log.Value == 4.5)
+    with pytest.raises(SeqrlError, match="column 'temp'"):
+        load_dataset(log.assign(Quality=np.where(bad, 0, 192)), continuing=True, **TAGS)
+    both = pd.concat([log.assign(line="a"), log.assign(line="b")])
+    assert load_dataset(both, continuing=True, **TAGS).lengths.tolist() == [12, 12]

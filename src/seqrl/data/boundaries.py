@@ -222,10 +222,8 @@ def _rows_where(arrays: Sequence[np.ndarray], test: Callable, rows: int) -> np.n
 
 def _unearned(evidence: Evidence, among: np.ndarray) -> np.ndarray:
     """[N] The rows of `among` whose reward is empty or zero."""
-    unearned = among.copy()
-    if evidence.rewards is not None:
-        unearned[among] = np.nan_to_num(evidence.rewards[among].reshape(-1)) == 0
-    return unearned
+    rewards = evidence.rewards
+    return among.copy() if rewards is None else among & ~(np.abs(rewards.reshape(-1)) > 0)
 
 
 def _placeholders(
@@ -233,25 +231,21 @@ def _placeholders(
 ) -> np.ndarray:
     """[N] The first and last rows whose action only fills a cell. `whole` are sure to be last."""
     actions, rows = evidence.actions, evidence.rows
+    unearned = _unearned(evidence, np.ones(rows, bool))
+    # Where nearly every step earns something, a reward of zero at every end is a spare cell too.
+    dense = evidence.rewards is not None and 10 * unearned[~last & ~first].sum() < rows
     if evidence.padded:
         zero = _rows_where(actions, lambda x: x == 0, rows)
         spare = zero & (first & zero[first].all() | last & zero[whole].all())
         # RLDS leaves the action of an is_last row undefined, and some sets hold real steps there.
-        unearned = _unearned(evidence, np.ones(rows, bool))
-        if (
-            "endings" in evidence.flags
-            and unearned[whole].all()
-            and 10 * unearned[~last].sum() < rows
-        ):
+        if "endings" in evidence.flags and dense and unearned[whole].all():
             return spare | evidence.flags["endings"]
         return spare
-    # Otherwise the value must be one that no action has: -1 among categories, 0 among fractions.
-    for value in (-1, 0) if whole.sum() > 1 and not evidence.only_ids else ():
-        if actions and all((x[whole] == value).all() for x in actions):
-            others = np.concatenate([x[~last].reshape(-1) for x in actions]).astype(float)
+    spared = dense and (unearned[whole].all() or unearned[first].all())
+    if whole.sum() > 1 and not evidence.only_ids:
+        for value in (-1, 0) if spared else [-1] * (evidence.rewards is None):
             spare = _rows_where(actions, lambda x, value=value: x == value, rows)
-            odd = (others >= 0).all() if value else (others != np.floor(others)).any()
-            if odd and not (spare & ~last).any():
+            if spare[whole].all() and not (spare & ~last).any():
                 return spare
     return np.zeros(rows, bool)
 

@@ -16,7 +16,7 @@ SYNONYMS = {
         "observations_next next_states next_state new_state state_next next_ob"
     ),
     "actions": "actions action acts act acs",
-    "rewards": "next_reward rewards reward rews rew",
+    "rewards": "reward rewards rews rew next_reward",
     "legal_actions": "legal_actions action_masks action_mask",
     "probabilities": (
         "action_prob action_probs action_probability action_probabilities propensity "
@@ -27,10 +27,13 @@ SYNONYMS = {
         "log_probs logprob logprobs logp infos_action_log_probs agent_infos_log_prob"
     ),
     "ids": (
-        "episode episode_id episode_ids episode_index episode_idx episode_number eps_id "
-        "collector_traj_ids traj_ids traj_id trajectory_id trajectory"
+        "episode episode_id episode_ids episode_index episode_idx episode_number episode_num "
+        "episode_no ep_id eps_id collector_traj_ids traj_ids traj_id trajectory_id trajectory"
     ),
-    "counters": "step frame_index step_count step_index timestep timesteps time_step steps t",
+    "counters": (
+        "step frame_index step_count step_index step_idx step_id episode_step timestep timesteps "
+        "time_step steps t"
+    ),
     "streams": "env_id env_ids env_index env_idx worker_id",
     "lengths": "episode_lengths episode_lens ep_lengths ep_lens traj_lengths traj_lens lengths",
     "valid": "valid valids valid_mask filled attention_mask",
@@ -40,8 +43,9 @@ SYNONYMS = {
 FLAGS = {
     "endings": r"(episode|ep|traj)_(terminals?|ends?|boundar(y|ies))|is_(last|end)(_step)?|"
     r"end_of_episode|last_step",
-    "terminations": r"terminals?|terminateds?|terminations?|absorbing|game_over",
-    "truncations": r"(time_?limit_)?truncat(eds?|ions?)|truncs?|time_?outs?|timed_out|time_?limit",
+    "terminations": r"terminals?|terminated?s?|terminations?|absorbing|game_over",
+    "truncations": r"(time_?limit_)?truncat(ed?s?|ions?)|truncs?|time_?outs?|timed_out|"
+    r"time_?limit(_reached)?",
     "dones": r"dones?|episode_(over|ended|finished)",
     "beginnings": r"(episode|ep|traj)_(starts?|begins?)|is_(first|init|start)(_step)?|new_episode",
     "continues": r"not_(dones?|terminals?)|non_?terminals?",
@@ -57,8 +61,8 @@ LOOSE_FLAGS = {
 PREFIXES, SUFFIXES = r"((next|infos?|extras|env|episode|ep|is|was)_)*", r"(_(flags?|float|bool))?"
 # What a logging policy says about its action, and what tools compute from the action.
 ABOUT_THE_ACTION = re.compile(
-    r"(^|_)(probs?|probabilit(y|ies)|logp|log_?probs?|logits?|dist_inputs|propensity|entropy|"
-    r"masks?|is_pad|log_std|q_values?)(_\d+)*$"
+    r"(^|_)((probs?|probabilit(y|ies)|log_?p(i|robs?)?|logits?|propensity)(_\w+)?|"
+    r"(dist_inputs|entropy|masks?|is_pad|log_std|q_values?)(_\d+)*)$"
 )
 FROM_THE_ACTION = re.compile(r"(^|_)datagen_info(_|$)")
 

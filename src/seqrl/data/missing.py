@@ -110,10 +110,11 @@ def _rule_for(
         if ending[known].all():
             return 0.0
     if rule == "previous" and (named is None or column.role == "reward"):
+        choices = "0 if nothing was earned" if column.role == "reward" else "previous if it held"
         raise column.refusal(
             rows[0],
-            f"A reward is never copied from another row. Give --missing 'previous,{column.name}=0' "
-            f"if nothing was earned, or --missing 'previous,{column.name}=drop' if it is unknown.",
+            f"A reward is never copied from another row. Add to --missing {column.name}=drop if "
+            f"the value is unknown, or {column.name}={choices}: --missing previous,NAME=RULE.",
         )
     return rule
 

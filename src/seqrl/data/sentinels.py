@@ -9,13 +9,12 @@ import numpy as np
 from seqrl.errors import SeqrlError
 
 # Runs of nines, and the limits of 16-bit and 32-bit registers.
-CUSTOMARY = re.compile(
-    r"9{3,}(\.9+|\.25)?|99\.9+|3276\.?[678]|6553\.?[45]|2147483\d{3}|4294967\d{3}"
-)
-ROUND = re.compile(r"[1-9]0{2,}|99")
+CUSTOMARY = re.compile(r"9{3,}(\.9+|\.25)?|3276\.?[678]|6553\.?[45]|2147483\d{3}|4294967\d{3}")
+ROUND = re.compile(r"[1-9]0{2,}|99(\.9+)?|([1-9])\2{3,}|\d9{3,}|9{3,}\d")
 SMALLEST = 99
 FAR = 10  # times the range of all other values
 FEWEST_OTHERS = 5  # distinct values; a valve that is 0 or 100 has no sentinel
+ENDS = 4  # distinct values to look at on each side, since a code or a spike can hide another
 REMEDY = "If it is a real value, give --sentinels none."
 
 
@@ -59,34 +58,35 @@ def _standing_out(column: Suspect, known: Collection[float]) -> list[float]:
     def customary(x: float) -> bool:
         return _is(CUSTOMARY, x) or x in known
 
-    extremes = [x for x in {column.low, column.high} if abs(x) >= SMALLEST]
-    suspects = [x for x in extremes if customary(x) or (_is(ROUND, x) and not column.reward)]
-    for group in [suspects, *([x] for x in suspects if len(suspects) > 1)] if suspects else ():
-        others = column.values[~np.isin(column.values, group) & ~np.isnan(column.values)]
-        if not len(others):
-            continue
-        rest = Suspect(others, float(others.min()), float(others.max()), column.reward)
-        hidden = _standing_out(rest, known) if _is_code(rest) else []
-        others = others[~np.isin(others, hidden)] if hidden else others
-        low, high = float(others.min()), float(others.max())
-        gaps = [max(low - x, x - high) for x in group]
-        if all(
-            x < 0 <= low or gap > max(high - low, abs(x) / 2)
-            if customary(x)
-            else (x < 0 <= low or gap > FAR * (high - low)) and _varied(others)
-            for x, gap in zip(group, gaps, strict=True)
-        ):
-            return [*group, *hidden]
+    def suspect(x: float) -> bool:
+        return abs(x) >= SMALLEST and (customary(x) or (_is(ROUND, x) and not column.reward))
+
+    values, extremes = column.values, (column.low, column.high)
+    if not SMALLEST <= max(map(abs, extremes)) < np.inf:
+        return []
+    usual = np.nanquantile(np.append(values[:: 1 + len(values) // 1000], extremes), [0.1, 0.9])
+    if not any(map(suspect, extremes)) and np.ptp(extremes) <= FAR * np.ptp(usual):
+        return []
+    distinct = np.unique(values[~np.isnan(values)]).astype(float)
+    codes = [x for x in {*distinct[:ENDS].tolist(), *distinct[-ENDS:].tolist()} if suspect(x)]
+    while codes and len(others := distinct[~np.isin(distinct, codes)]):
+        if len(inner := others[ENDS - 1 : 1 - ENDS]) >= FEWEST_OTHERS:
+            others = others[np.abs(others - np.median(inner)) <= FAR**2 * np.ptp(inner)]
+        low, high = others[0], others[-1]
+        real = [
+            x
+            for x in codes
+            if not (
+                x < 0 <= low
+                or max(low - x, x - high)
+                > (max(high - low, abs(x) / 2) if customary(x) else FAR * (high - low))
+            )
+            or not (customary(x) or (len(others) >= FEWEST_OTHERS and (values == x).mean() < 0.25))
+        ]
+        if not real:
+            return codes
+        codes = [x for x in codes if x not in real]
     return []
-
-
-def _is_code(column: Suspect) -> bool:
-    """One code may hide another, as −9999 does −999."""
-    return _is(CUSTOMARY, column.low) or _is(CUSTOMARY, column.high)
-
-
-def _varied(values: np.ndarray) -> bool:
-    return len(np.unique(values)) >= FEWEST_OTHERS
 
 
 def _is(pattern: re.Pattern[str], value: float) -> bool:

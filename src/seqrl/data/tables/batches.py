@@ -1,6 +1,7 @@
 """Tables with an episode on each line, whose cells are lists with an item for each step."""
 
 import base64
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -19,12 +20,12 @@ ID = "episode"
 
 def by_step(table: Table, options: TableOptions) -> Table:
     """The table with a row for each step, which it may have already."""
-    head = _unnested(dict(zip(table.header, table.head, strict=True)))
+    head = _unnested(table, table.head)
     if (pace := _pace(head, options)) is None:
         return table
     with refusing_damage(table.name):
         parts = zip(*(part({}) for part in table.parts()), strict=True)
-        columns = _unnested(dict(zip(table.header, map(pa.concat_arrays, parts), strict=True)))
+        columns = _unnested(table, [*map(pa.concat_arrays, parts)])
         columns = {name: _unpacked(x) for name, x in columns.items()}
     lengths = {x: to_numpy(y.value_lengths(), 0) for x, y in columns.items() if is_list(y.type)}
     stepwise = {x: y for x, y in lengths.items() if np.isin(y - lengths[pace], (0, 1)).all()}
@@ -38,14 +39,15 @@ def by_step(table: Table, options: TableOptions) -> Table:
     counts = np.max([*stepwise.values()], axis=0)  # a final observation gets a row of its own
     lines = np.repeat(np.arange(len(counts)), counts)
     steps = np.arange(len(lines)) - (np.cumsum(counts) - counts)[lines]
-    flags, rows = fields.flags_among(columns), {}
+    # An episode's one flag or reward belongs to its last step.
+    once, rows = {*fields.flags_among(columns), *_rewards(columns, options)}, {}
     for name, cells in columns.items():
         if name in stepwise:
             index = (np.cumsum(lengths[name]) - lengths[name])[lines] + steps
             rows[name] = cells.flatten().take(pa.array(index, mask=steps >= lengths[name][lines]))
-        elif name in flags:
+        elif name in once:
             rows[name] = pc.if_else(
-                steps == counts[lines] - 1, cells.cast(pa.string()).take(lines), "0"
+                steps == lengths[pace][lines] - 1, cells.cast(pa.string()).take(lines), "0"
             )
         elif not any(word in fields.plain(name) for word in ("time", "date", "step")):
             rows[name] = cells.take(lines)
@@ -57,10 +59,11 @@ def by_step(table: Table, options: TableOptions) -> Table:
     return replace(found, metadata=None)
 
 
-def _unnested(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+def _unnested(table: Table, arrays: list[pa.Array]) -> dict[str, pa.Array]:
     """RLDS keeps a list of records under `steps`. Each of their fields becomes a list."""
     found = {}
-    for name, cells in columns.items():
+    for i, name in enumerate(table.header):
+        cells = table.as_lists(i, arrays[i])
         if is_list(cells.type) and pa.types.is_struct(cells.type.value_type):
             keys = [x.name for x in cells.type.value_type]
             if fields.name_of("actions", keys):
@@ -81,27 +84,48 @@ def _unnested(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
     return found
 
 
+def _rewards(names: Collection[str], options: TableOptions) -> list[str]:
+    given = (options.reward_column, options.cost_column, fields.name_of("rewards", names))
+    return [x for x in given if isinstance(x, str) and x in names]
+
+
+def _values(head: dict[str, pa.Array], name: str | None) -> list[str]:
+    return head[name].cast(pa.string()).to_pylist() if name else []
+
+
 def _pace(head: dict[str, pa.Array], options: TableOptions) -> str | None:
     """The column that shows how many steps each line has, if lines are episodes."""
-    lists = {name: x for name, x in head.items() if is_list(x.type)}
-    given = (options.reward_column, options.cost_column, options.terminated_column)
-    scalars = [fields.name_of("rewards", lists), *given, *fields.flags_among(lists, loosely=False)]
-    actions = (
-        options.action_columns
-        if options.action_columns in lists
-        else fields.name_of("actions", lists)
-    )
-    counter = fields.name_of("counters", head.keys() - lists.keys())
-    for name in (x for x in (*scalars, actions) if isinstance(x, str) and x in lists):
-        sizes = set(lists[name].value_lengths().drop_null().to_pylist())
-        if name == actions:  # a vector for each step is a list too
-            lone = fields.name_of("rewards", head) or fields.flags_among(head) or counter
-            if not lone and (len(sizes) > 1 or is_list(lists[name].type.value_type)):
-                return name
-        # With a step on each line, equal lists are those of several agents.
-        elif max(sizes, default=0) > 1 and not (counter and len(sizes) == 1):
+    sizes = {x: y.value_lengths().to_pylist() for x, y in head.items() if is_list(y.type)}
+    single = head.keys() - sizes.keys()
+    ids, counter = (_values(head, fields.name_of(x, single)) for x in ("ids", "counters"))
+    stepping = len(set(ids)) < len(ids) or len(set(counter)) > 1  # lines of one episode follow
+    flags = [*fields.flags_among(sizes, loosely=False), options.terminated_column]
+    for name in (
+        x for x in (*_rewards(sizes, options), *flags) if isinstance(x, str) and x in sizes
+    ):
+        if len(lengths := set(filter(None, sizes[name]))) > 1 or (
+            max(lengths, default=0) > 1 and not stepping
+        ):
             return name
-    return None
+    # A vector for each step is a list too.
+    given = options.action_columns
+    actions = (
+        given if isinstance(given, str) and given in sizes else fields.name_of("actions", sizes)
+    )
+    seen = fields.name_of("observations", sizes)
+    if (
+        actions is None
+        or seen is None
+        or stepping
+        or max(filter(None, sizes[actions]), default=0) < 2
+    ):
+        return None
+    fit = all(
+        (x or 0) - (y or 0) in (0, 1) for x, y in zip(sizes[seen], sizes[actions], strict=True)
+    )
+    marked = _rewards(single, options) or fields.flags_among(single)
+    nested = is_list(head[seen].type.value_type) and not marked
+    return actions if fit and (nested or len(ids) > 1 or len(set(sizes[actions])) > 1) else None
 
 
 def _unpacked(cells: pa.Array) -> pa.Array:

@@ -10,17 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>"})
-FLAG_WORDS = dict.fromkeys(("false", "f", "no", "n"), 0) | dict.fromkeys(
-    ("true", "t", "yes", "y"), 1
-)
+# With the words that spreadsheets in other languages save.
+FLAG_WORDS = dict.fromkeys("false f no n np.false_ falsch faux falso onwaar".split(), 0)  # noqa: SIM905
+FLAG_WORDS |= dict.fromkeys("true t yes y np.true_ wahr vrai verdadero vero waar".split(), 1)  # noqa: SIM905
 GROUP_MARKS = " \u2019'"
 NUMBER_START = re.compile(r"[-+−(<>~$€£¥\s]*[.,]?\d")
 MARKED_NUMBER = re.compile(r"[-+−(]?([\d.,\s]{0,60})([.,])(\d+)([eE][-+]?\d+)?[-)]?")
-# As NumPy, PyTorch and Python print them: [1. 2.], array([1, 2]), tensor(1.), (1, 2).
-PRINTED = re.compile(
-    r"(\(?(array|tensor|np\.\w+)\(|[\[(]*\[|\((?=.*, |.*,\)))[\[(\s]*([-+.\d]|n[ap]|Tr|Fa|ar)"
+# As NumPy, PyTorch and Python print them: [1. 2.], array([1, 2]), tensor(1.), (1, 2), {'x': [1]}.
+PRINTED = re.compile(r"[\[{]|\(?([aA]rray|tensor|np\.\w+)\(|\(.*,[ )]")
+NOT_ELEMENTS = (
+    r"(dtype|device|grad_fn)=[^,)]*|shape=\([^)]*\)|np\.\w+\(|[aA]rray|tensor|"
+    r"['\"]\w+['\"]:|[\[\](){},]"
 )
-NOT_ELEMENTS = r"(dtype|device|grad_fn)=[^,)]*|shape=\([^)]*\)|np\.\w+|array|tensor|[\[\](){},]"
 
 
 class Marks(NamedTuple):
@@ -32,6 +33,16 @@ class Marks(NamedTuple):
 def looks_numeric(cell: str) -> bool:
     """Also true of 21 °C and $5, which must not pass for categories."""
     return NUMBER_START.match(cell) is not None
+
+
+def is_printed(cell: str) -> bool:
+    """Whether it is an array of numbers, and not a label such as [70-80) or (0, 5]."""
+    if not PRINTED.match(cell) or cell.count("[") != cell.count("]"):
+        return False
+    items = re.sub(NOT_ELEMENTS, " ", cell).split()[:50]
+    return (
+        bool(items) and not np.isnan(to_floats(set(items) - {"nan", "...", "True", "False"})).any()
+    )
 
 
 def find_marks(cells: Iterable[str], separator: str | None) -> Marks | str:

@@ -11,6 +11,7 @@ from itertools import islice, pairwise
 import pyarrow as pa
 import pyarrow.csv
 
+from seqrl.data.naming import key_of, listed
 from seqrl.data.tables.layout import HEAD_LINES, Layout, filled, find_layout, split
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.table import Part, Table, Types, check_width
@@ -36,6 +37,8 @@ def open_delimited(name: str, pieces: Pieces, most_rows: int, options: TableOpti
             for text in filter(str.strip, again):  # joined exports repeat their header
                 if text in piece:
                     piece = re.sub(rf"(?m)^\ufeff?{re.escape(text)}$", "", piece)
+            if max(layout.names, key=len) in piece and layout.header:
+                _check_headers(name, layout, piece)
             yield "" if skip else piece
 
     def line_of(number: int, line: int) -> str:
@@ -61,6 +64,20 @@ def open_delimited(name: str, pieces: Pieces, most_rows: int, options: TableOpti
     return Table(name, layout.names, parts, most_rows, place, layout.separator, layout.units)
 
 
+def _check_headers(name: str, layout: Layout, piece: str) -> None:
+    names = {key_of(x) for x in layout.names if x}
+    lines = [x for x in piece.split("\n") if max(layout.names, key=len) in x][:1000]
+    for _, row in split(lines, layout.separator):
+        if (
+            2 * len(names & {*map(key_of, row)}) > len(names)
+            and row[: len(layout.names)] != layout.names
+        ):
+            raise SeqrlError(
+                f"{name} has a second header, with other columns or another order: {listed(row)}. "
+                "Save each export as a file of its own, and give them together."
+            )
+
+
 def _parse(
     name: str, layout: Layout, piece: str, line_of: Callable[[int], str], types: Types
 ) -> list[pa.Array]:
@@ -71,7 +88,8 @@ def _parse(
             f"{name} cannot be read: {line} has a quote that is not closed. Close it, or "
             "export the file again."
         )
-    if separator != " " and not ('"' in piece and f'{separator} "' in piece):
+    padded = '"' in piece and f'{separator} "' in piece
+    if separator != " " and not padded and not ("#" in piece and "\n# " in f"\n{piece}"):
         for attempt in (types, {}) if types else [types]:
             with suppress(pa.ArrowInvalid):
                 return _arrow(piece, layout, attempt)
@@ -86,7 +104,7 @@ def _parse(
 
 def _even(name: str, layout: Layout, line: Callable[[], str], row: list[str]) -> list[str]:
     used, named = filled(row), len(layout.names)
-    if len(row) < named and row[0].startswith(REMARKS):
+    if row[0].startswith(REMARKS if len(row) < named else "# "):
         return [""] * layout.width
     if used > layout.width or (used and len(row) < named):
         raise SeqrlError(

@@ -5,10 +5,12 @@ DuckDB's and Python's sniffers take a title for the header, and decimal commas f
 
 import csv
 import re
+from fnmatch import fnmatchcase
 from statistics import mode
 from typing import NamedTuple
 
-from seqrl.data.tables.cells import NO_VALUE, PRINTED
+from seqrl.data.naming import key_of
+from seqrl.data.tables.cells import NO_VALUE, is_printed
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.times import looks_like_time
 from seqrl.errors import SeqrlError
@@ -34,7 +36,7 @@ def find_layout(lines: list[str], options: TableOptions, name: str) -> Layout:
     if given is not None and (len(given) != 1 or given in '"\r\n'):
         raise SeqrlError(f"--separator is {given!r}. Give one character, or the word tab.")
     for separators in [given] if given else [SEPARATORS, " "]:
-        layouts = [x for mark in separators if (x := _layout(lines, mark, options.header_line))]
+        layouts = [x for mark in separators if (x := _layout(lines, mark, options))]
         headed = {x.header.start: x for x in reversed(layouts) if x.header}  # the first for each
         if layouts:
             return max(headed.values(), key=lambda x: len(x.names), default=layouts[0])
@@ -56,9 +58,11 @@ def filled(row: list[str]) -> int:
     return next((i for i in range(len(row), 0, -1) if row[i - 1].strip(" \t\x1a")), 0)
 
 
-def _layout(lines: list[str], separator: str, header_line: int | None) -> Layout | None:
-    skip = (header_line or 1) - 1
-    rows = split([x.removeprefix("# ") for x in lines[skip : skip + HEAD_LINES]], separator)
+def _layout(lines: list[str], separator: str, options: TableOptions) -> Layout | None:
+    skip = ((header_line := options.header_line) or 1) - 1
+    rows = split(
+        [re.sub(r"^#( |(?=[a-z]))", "", x) for x in lines[skip : skip + HEAD_LINES]], separator
+    )
     starts = [0, *(after for after, _ in rows)]
     spans = [(range(skip + a, skip + z), x) for a, (z, x) in zip(starts, rows, strict=False)]
     spans = [x for x in spans if filled(x[1])]
@@ -71,14 +75,21 @@ def _layout(lines: list[str], separator: str, header_line: int | None) -> Layout
         (x, list(filter(None, y)) if separator == "\t" and len(y) - y.count("") == width else y)
         for x, y in spans
     ]
+    if (
+        len(first := spans[0][1]) == used - 1 > 1
+        and all(map(_is_word, first))
+        and any(map(_is_value, spans[1][1]))
+    ):
+        spans[0] = spans[0][0], ["", *first]  # R gives its row names no name
     if not header_line:  # a title has another width, or fewer words than the header
         spans = [x for x in spans if used <= len(x[1]) and filled(x[1]) <= width]
     body = [row for row in body if len(row) == width][-20:]
     words = [sum(map(_is_word, row)) for _, row in spans[: 1 if header_line else 60]]
-    best, numeric = (
-        words.index(max(words)),
-        {i for x in body for i in range(width) if _is_value(x[i])},
-    )
+    numeric = {i for x in body for i in range(width) if _is_value(x[i])}
+    actions = options.action_columns or "action*"
+    globs = list(map(key_of, actions.split(",") if isinstance(actions, str) else actions))[:5]
+    acts = [any(fnmatchcase(key_of(x), y) for x in row for y in globs) for _, row in spans[:60]]
+    best = max(range(len(words)), key=lambda i: (words[i], acts[i]))
     span, names = spans[best]
     # Names stand above numbers. In a file without them, a row with one bad reading is no header.
     above = sum(_is_word(x) for i, x in enumerate(names) if i in numeric)
@@ -93,7 +104,8 @@ def _layout(lines: list[str], separator: str, header_line: int | None) -> Layout
     notes = []
     for below, row in spans[best + 1 : best + 4]:
         above_numbers = {x.strip().lower() for i, x in enumerate(row) if i in numeric}
-        if any(map(_is_value, row)) or not above_numbers - NO_VALUE or row == names:
+        values = {x for x in row if _is_value(x)} - ({"1"} if {"%", "-"} & {*row} else set())
+        if values or not above_numbers - NO_VALUE or row == names:
             break
         notes.append(row)
         span = range(span.start, below.stop)
@@ -103,7 +115,7 @@ def _layout(lines: list[str], separator: str, header_line: int | None) -> Layout
 
 def _is_value(cell: str) -> bool:
     cell = cell.strip()
-    return bool(NUMBER.fullmatch(cell) or PRINTED.match(cell) or looks_like_time(cell))
+    return bool(NUMBER.fullmatch(cell) or is_printed(cell) or looks_like_time(cell))
 
 
 def _is_word(cell: str) -> bool:

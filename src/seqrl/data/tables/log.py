@@ -12,7 +12,8 @@ from seqrl.data.boundaries import Evidence
 from seqrl.data.naming import listed, spelling_of
 from seqrl.data.tables.cells import NO_VALUE, looks_numeric, to_floats
 from seqrl.data.tables.options import TableOptions
-from seqrl.data.tables.roles import Roles, holds_dates
+from seqrl.data.tables.order_columns import holds_dates
+from seqrl.data.tables.roles import Roles
 from seqrl.data.tables.scan import Block, NumberAmongWords, Rows, scan
 from seqrl.data.tables.table import Table
 from seqrl.data.tables.times import BadTime, offsets_of, read_times, zone_of

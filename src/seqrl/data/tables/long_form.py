@@ -17,10 +17,11 @@ from seqrl.data.tables.finder import Finder
 from seqrl.data.tables.intervals import GAP, last_of, regular_interval, usual_interval
 from seqrl.data.tables.log import UNPLACED, Log, read_log, with_rows
 from seqrl.data.tables.options import TableOptions
+from seqrl.data.tables.order_columns import find_order, most_telling
 from seqrl.data.tables.ordering import episode_ids, sort_rows
-from seqrl.data.tables.roles import ACTIONS, Roles, find_choices, find_order
+from seqrl.data.tables.roles import ACTIONS, Roles, find_choices, find_flags
 from seqrl.data.tables.scan import Block
-from seqrl.data.tables.streams import SURELY, refined
+from seqrl.data.tables.streams import may_name_machines, refined
 from seqrl.data.tables.table import Column, Table
 from seqrl.errors import SeqrlError
 
@@ -30,6 +31,7 @@ TAGS = re.compile(
 )
 VALUES = re.compile(r"(tag_?|sensor_?)?(value|val|reading)|state|v")
 SCAN = 0.25  # readings within this share of a step after its start belong to the same scan
+EARLY = 0.1  # and so do actions within this share before it
 TIME, GROUP = "time of the step", "episode of the step"
 PLACING = {"episode_column", "time_column", "tag_column", "value_column", "ignore_columns"}
 
@@ -49,7 +51,7 @@ def widened(
     """A table with a column for each tag in use, its options, and the long log. None if the
     tables are not in long form."""
     own = Finder.of(tables, TableOptions(**{x: getattr(options, x) for x in PLACING}))
-    if (found := _tag_and_value(own, options)) is None:
+    if (found := _tag_and_value(with_rows(tables), own, options)) is None:
         return None
     log, tags, groups, values = _read(tables, own, options, *found)
     finder = Finder(
@@ -94,17 +96,26 @@ def widened(
         else times
     )
     places = {TIME: stamps} | ({GROUP: clock.groups} if log.episode or groups.any() else {})
+    if log.flags:
+        columns |= dict(zip(log.flags.names, log.flags.values[clock.rows].T, strict=True))
     content = pa.table(places | columns).take(kept)
     table = Table.of(
-        own.source, content, lambda x: f"the step of {log.rows.locate(clock.rows[kept[x]])}"
+        own.source,
+        content,
+        lambda x: (
+            "the step of " + log.rows.locate(clock.rows[kept[x]]).removeprefix(f"{own.source}, ")
+        ),
     )
     changes = {"time_column": TIME, "episode_column": [*places][1:], "decimal": "."}
     return table, options.replace(**dict.fromkeys(PLACING) | changes), log
 
 
-def _tag_and_value(own: Finder, options: TableOptions) -> tuple[list[str], list[str]] | None:
+def _tag_and_value(
+    table: Table, own: Finder, options: TableOptions
+) -> tuple[list[str], list[str]] | None:
     tag, value = (
-        own.given(option, most=1) or [x for x in own.keys if names.fullmatch(fields.plain(x))][:1]
+        own.given(option, most=1)
+        or most_telling(table, [x for x in own.keys if names.fullmatch(fields.plain(x))])
         for option, names in (("tag_column", TAGS), ("value_column", VALUES))
     )
     if options.tag_column or options.value_column:
@@ -126,7 +137,8 @@ def _read(
     others = [
         x for x in own.keys if x in own.free and x not in (*tag, *value, *roles.order.episode)
     ]
-    roles.streams = [x for x in others if SURELY.fullmatch(fields.plain(x))]
+    roles.streams = [x for x in others if may_name_machines(x)]
+    roles.flags = find_flags(with_rows(tables), own, loosely=False)
     quality = Block([x for x in others if key_of(x) in ("quality", "status")][:1], "id")
     tags, numbers, remarks = (
         Block(tag, "category"),
@@ -137,12 +149,18 @@ def _read(
     if (nameless := np.isnan(tags.values[:, 0])).any():
         raise log.unreadable(tags, 0, int(nameless.argmax()), UNPLACED)
     for word, code in quality.codes.items():
-        if word.lower().startswith("bad"):
-            bad = quality.values == code
-            numbers.values[bad], remarks.values[bad] = np.nan, np.nan
+        # Historians number their qualities differently, but most readings are good.
+        rows = quality.values == code
+        odd = key_of(quality.names[0]) == "quality" and rows.mean() < 0.25
+        if word.lower().startswith("bad") or (odd and not word.lower().startswith("good")):
+            numbers.values[rows], remarks.values[rows] = np.nan, np.nan
     groups = episode_ids(log)
     for block in log.streams:  # a device may also just be where a tag is measured
-        if refined(refined(groups, block), tags).max() > refined(groups, tags).max():
+        if (
+            refined(groups, tags).max()
+            < refined(refined(groups, block), tags).max()
+            < len(groups) / 2
+        ):
             groups = refined(groups, block)
     return log, tags, groups, (numbers, remarks)
 
@@ -173,7 +191,7 @@ def _latest(tag: Series, clock: Series, step: float, during: bool) -> tuple[np.n
     until = clock.times + SCAN * step
     if during:
         ends = np.minimum(np.append(clock.times[1:], np.inf), clock.times + step)
-        until = np.maximum(until, ends - SCAN * step)
+        until = np.maximum(until, ends - EARLY * step)
     latest = np.searchsorted(tag.times, until, "right") - 1
     begun = (latest >= 0) & (tag.groups[latest] == clock.groups)
     # A tag with a regular rate has lost a reading once the next is due. Others log changes.

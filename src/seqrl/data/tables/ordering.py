@@ -1,36 +1,46 @@
 """Rows put in order: episode by episode, and in time within each. A log is never shuffled."""
 
+import re
+from functools import reduce
+
 import numpy as np
 
+from seqrl.data import fields
 from seqrl.data.boundaries import ends_of
 from seqrl.data.naming import listed
 from seqrl.data.tables.intervals import last_of, regular_interval, usual_interval
 from seqrl.data.tables.log import Log
 from seqrl.data.tables.options import TableOptions
+from seqrl.data.tables.order_columns import TIME_NAME
 from seqrl.data.tables.several_files import across_files
-from seqrl.data.tables.streams import split_streams
+from seqrl.data.tables.streams import CALENDAR, refined, split_streams
 from seqrl.data.tables.times import DAY, YEAR, days_exchanged
 from seqrl.errors import SeqrlError
 
 MOSTLY = 0.9
+RESET = 20  # usual intervals
+# Ids that count, unlike a patient's, which names the same patient whenever it returns.
+NUMBERED = re.compile(r"(^|_)(episodes?|eps?|traj|trajectory|run|trial|batch|cycle|game)(_|$)")
 
 
 def arrange(log: Log, options: TableOptions) -> np.ndarray:
     """Sort the rows. Returns [N] a number for each row's episode, as far as its place tells."""
     episodic = log.episode is not None or (log.flags is not None and not options.continuing)
-    groups, names = split_streams(
-        log.rows, log.streams, episode_ids(log), log.times, log.observations, episodic
+    ids = episode_ids(log)
+    groups, machines = split_streams(
+        log.rows, log.streams, ids, log.times, log.observations, episodic
     )
+    streams = reduce(refined, machines, np.zeros(len(ids), np.int32))
     log.rows.exchange(log.streams, [])
-    if names:
-        log.notes.append(f"Each {listed(names)} is a stream of its own.")
-    if log.roles.order.guessed and _only_a_label(log, groups):
+    if machines:
+        log.notes.append(f"Each {listed([x.names[0] for x in machines])} is a stream of its own.")
+    if log.roles.order.guessed and _only_a_label(log, groups, options.continuing):
         log.forget_time()
     if len(log.rows.tables) > 1:
         groups = across_files(log, groups, options)
-    if log.episode is not None and all(map(str.isdigit, log.episode.codes)):
-        groups = _returning_ids(log, groups)
-    return sort_rows(log, groups, apart=log.episode is None and not options.continuing)
+    if log.episode is not None and NUMBERED.search(fields.plain(log.episode.names[-1])):
+        groups = _returning_ids(log, groups, streams)
+    return sort_rows(log, groups, episodic=not options.continuing)
 
 
 def episode_ids(log: Log) -> np.ndarray:
@@ -44,10 +54,10 @@ def episode_ids(log: Log) -> np.ndarray:
 
 
 def sort_rows(
-    log: Log, groups: np.ndarray, restarts: bool = True, apart: bool = False
+    log: Log, groups: np.ndarray, restarts: bool = True, episodic: bool = False
 ) -> np.ndarray:
     """With `restarts`, a clock that starts again begins an episode: where its times overlap, after
-    an end flag or, with `apart`, anywhere."""
+    an end flag or, in an `episodic` log without ids, anywhere."""
     kept = _by_group(groups)  # the file's order, within each group
     if log.times is not None and not _rising(log.times[kept], groups[kept]):
         kept = _oldest_first(log.times, groups, np.arange(len(groups))[kept])
@@ -55,10 +65,19 @@ def sort_rows(
             _unfold(log, groups, kept)
             _check_dates(log, groups, kept)
         order = _by_time(log, groups, kept)
-        tangle = _repeat(log, groups, order) or _overlap(log, groups, kept, order)
+        tangle = _repeat(log, groups, order) or _overlap(log, groups, kept, order, episodic)
+        calendar = log.dated and log.times.min() > YEAR  # which does not start again
+        late = calendar and (np.diff(log.times[kept]) < 0).mean() < 1 - MOSTLY
         restarted = None
-        if restarts and (tangle or log.episode is None):
-            restarted = _restarts(log, groups, kept, only_flagged=not (tangle or apart))
+        if restarts and (tangle or (log.episode is None and not late)):
+            restarted = _restarts(log, groups, kept, bool(tangle or episodic) and not calendar)
+        if (
+            restarts
+            and restarted is None
+            and not tangle
+            and _overlap(log, groups, kept, order, True)
+        ):
+            restarted = _restarts(log, groups, kept, anywhere=True)  # the clock was reset
         if restarted is not None:
             groups, order = restarted, _by_time(log, restarted, kept)
         elif tangle:
@@ -98,35 +117,56 @@ def _by_time(log: Log, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.delete(rows, ties[log.rows.alike(rows[ties], rows[ties + 1], log.time)] + 1)
 
 
-def _only_a_label(log: Log, groups: np.ndarray) -> bool:
-    """Whether a column of dates is too coarse to order rows that something else orders."""
-    assert log.times is not None
-    rows = _by_group(groups)
-    steps = np.diff(log.times[rows])[np.diff(groups[rows]) == 0]
-    if log.dated and log.times.max() < DAY:  # times of day, which may pass midnight
-        return bool((steps < -DAY / 2).any())
-    coarse = (steps == 0).sum() > (1 - MOSTLY) * len(steps)
-    # Several machines that share each time would give as many rows to every one.
-    return bool(coarse and (log.counter is not None or (steps >= 0).all()))
+def _only_a_label(log: Log, groups: np.ndarray, continuing: bool) -> bool:
+    """Whether what looks like the time cannot be what orders the rows."""
+    assert log.time is not None and log.times is not None
+    rows = np.arange(len(groups))[_by_group(groups)]
+    inside = np.flatnonzero(np.diff(groups[rows]) == 0)
+    before, after = rows[inside], rows[inside + 1]
+    steps, few = log.times[after] - log.times[before], (1 - MOSTLY) * len(inside)
+    if log.counter is not None:
+        counted = log.counter.values[after, 0] - log.counter.values[before, 0]
+        if ((np.abs(counted) == 1) & (np.sign(steps) != counted)).sum() > few / 2:
+            return True
+    if log.dated and log.times.max() < DAY and (steps < -DAY / 2).any():
+        return True  # times of day that pass midnight
+    if (~log.rows.alike(before[steps == 0], after[steps == 0], log.time)).sum() > few:
+        # In a log that never ends, rows that share a date may be those of several machines.
+        finer = any(CALENDAR.fullmatch(fields.plain(x)) for x in log.roles.unused)
+        return bool((steps >= 0).all() and (finer or not continuing))
+    named = log.roles.order.counted or TIME_NAME.fullmatch(fields.plain(log.time.names[0]))
+    if (
+        not named
+        and log.counter is None
+        and min((steps > 0).sum(), (steps < 0).sum()) > 2 * few + 1
+    ):
+        raise SeqrlError(
+            f"The rows are not in the order of {listed(log.time.names)}. If that is their time, "
+            "name it in --time-column. If the file's own order is right, give --time-column ''."
+        )
+    return False
 
 
-def _returning_ids(log: Log, groups: np.ndarray) -> np.ndarray:
+def _returning_ids(log: Log, groups: np.ndarray, streams: np.ndarray) -> np.ndarray:
     """An episode counter that starts again, as on the next day, numbers new episodes."""
     last = last_of(groups)
     if log.times is None:
-        order = np.arange(len(groups))
+        order = np.argsort(streams, kind="stable")
     else:
         starts = ends_of(last)[0]
         begins, ends = (f.reduceat(log.times, starts) for f in (np.minimum, np.maximum))
         grouped = len(starts) == groups.max() + 1
         if grouped and (np.ptp(begins) == 0 or (np.sort(begins)[1:] > np.sort(ends)[:-1]).all()):
             return groups
-        order = np.argsort(log.times, kind="stable")
+        order = np.lexsort((log.times, streams))
     starts, ends = ends_of(last_of(groups[order]))
-    if len(starts) == groups.max() + 1 or (ends - starts > 1).mean() < MOSTLY:
+    if len(starts) == groups.max() + 1 or (ends - starts > 1).mean() < 0.75:
         return groups  # the rows of several episodes take turns
     ids = groups[order][starts]
-    counting = (np.diff(ids) > 0) | (ids[1:] == ids.min()) | (ids[1:] == ids[:-1].min())
+    owners = streams[order][starts]
+    lowest = np.full(owners.max() + 1, ids.max())
+    np.minimum.at(lowest, owners, ids)
+    counting = (np.diff(ids) > 0) | (ids == lowest[owners])[1:] | (np.diff(owners) != 0)
     if log.counter is not None:
         steps = log.counter.values[order[starts[1:]], 0]
         counting &= steps <= np.nanmin(log.counter.values)
@@ -139,22 +179,22 @@ def _returning_ids(log: Log, groups: np.ndarray) -> np.ndarray:
 
 
 def _restarts(
-    log: Log, groups: np.ndarray, rows: np.ndarray, only_flagged: bool
+    log: Log, groups: np.ndarray, rows: np.ndarray, at_start: bool = False, anywhere: bool = False
 ) -> np.ndarray | None:
-    """[N] Finer groups, if time only goes back after an end flag or to where it began."""
+    """[N] Finer groups, if time only goes back after an end flag or where else it may."""
     assert log.times is not None
     times, seams = log.times[rows], last_of(groups[rows])
     steps = np.diff(times)
     back = np.flatnonzero((steps <= 0) & ~seams[:-1])
     flagged = log.evidence(rows).flagged()[back]
-    back = back[
-        keep := (steps[back] < 0) | flagged | ~log.rows.alike(rows[back], rows[back + 1], log.time)
-    ]
-    explained = flagged[keep]
+    # A row that comes twice is no new episode, unless that is all that an episode is.
+    twice = log.rows.alike(rows[back], rows[back + 1], log.time) & (steps[back] == 0)
+    fresh = ~twice | (flagged & (times[back] == times.min()))
+    back, explained = back[fresh], flagged[fresh]
     seams[back] = True
-    if not (only_flagged or (log.dated and times.min() > YEAR)) and (steps[back] < 0).any():
+    if at_start and (steps[back] < 0).any():
         explained |= times[back + 1] < times.min() + usual_interval(times, seams)
-    if not (len(back) and explained.all()) or (seams.all() and (steps < 0).any()):
+    if not (len(back) and (anywhere or explained.all())) or (seams.all() and (steps < 0).any()):
         return None
     finer = np.empty(len(groups), np.int32)
     runs = np.cumsum(seams) - seams
@@ -213,7 +253,7 @@ def _repeat(log: Log, groups: np.ndarray, order: np.ndarray) -> SeqrlError | Non
 
 
 def _overlap(
-    log: Log, groups: np.ndarray, rows: np.ndarray, order: np.ndarray
+    log: Log, groups: np.ndarray, rows: np.ndarray, order: np.ndarray, episodic: bool
 ) -> SeqrlError | None:
     """The refusal of a log that runs on, jumps back, and covers the same times again."""
     assert log.times is not None
@@ -226,13 +266,13 @@ def _overlap(
     last = last_of(groups[order])
     switches = (np.diff(runs[order]) != 0) & ~last[:-1]
     usual = regular_interval(log.times[order], last) or 0
-    # Rows that arrive late fill a hole, and cost at most three switches between runs.
-    if (
-        switches.sum() <= 3 * back.sum()
-        and (np.diff(log.times[order])[switches] > 0.75 * usual).all()
-    ):
+    # Rows that arrive late fill a hole, and cost at most three switches between runs. A clock that
+    # was reset leaves a gap instead, where a continuing log can be cut.
+    seams = np.diff(log.times[order])[switches]
+    fitting = (seams > 0.75 * usual) & ~((seams > RESET * usual) & bool(episodic and usual))
+    if switches.sum() <= 3 * back.sum() and fitting.all():
         return None
-    return _tangle(log, rows[back.argmax() + 1], "goes back to times that the log has covered")
+    return _tangle(log, rows[back.argmax() + 1], "goes back in time, and fills no hole in the log")
 
 
 def _tangle(log: Log, row: int, cause: str) -> SeqrlError:

@@ -10,7 +10,7 @@ import numpy as np
 from seqrl.data.boundaries import Episodes, find_episodes, find_terminated
 from seqrl.data.dataset import Dataset
 from seqrl.data.missing import dropping_note, rest_of_episode
-from seqrl.data.naming import listed
+from seqrl.data.naming import key_of, listed
 from seqrl.data.probabilities import logged_probabilities
 from seqrl.data.reading import Reading
 from seqrl.data.spaces import Space, Tree
@@ -57,6 +57,9 @@ def read_table(source: Any, given: Mapping[str, Any], remembered: Mapping[str, A
 
 
 def _read(tables: Sequence[Table], given: TableOptions, strict: bool) -> Dataset:
+    labels = given.categorical_columns or ()
+    for table in tables:
+        table.verbatim = set(map(key_of, labels.split(",") if isinstance(labels, str) else labels))
     tables, options, long_log = [by_step(table, given) for table in tables], given, None
     if wide := widened(tables, given):
         tables, options, long_log = [wide[0]], *wide[1:]
@@ -218,8 +221,16 @@ def _reading(log: Log, source: Log, data: Dataset, given: TableOptions) -> Readi
         step = duration(given.resample, "resample", log.dated)
     elif log.times is not None and not roles.order.counted:
         step = regular_interval(log.times, last)
-    table = with_rows(log.rows.tables)
-    units = {x: table.unit(x) for x in (*roles.observations, *roles.actions, *roles.reward)}
-    return Reading(
-        options=options, step=step, dated=log.dated, units={x: y for x, y in units.items() if y}
-    )
+    return Reading(options=options, step=step, dated=log.dated, units=_units(log))
+
+
+def _units(log: Log) -> dict[str, str]:
+    roles, units = log.roles, dict[str, str]()
+    for table in (x for x in log.rows.tables if x.units):
+        for name in (*roles.observations, *roles.actions, *roles.reward):
+            if (unit := table.unit(name)) and units.setdefault(name, unit) != unit:
+                raise SeqrlError(
+                    f"{name} is in {unit} in {table.name}, but in {units[name]} in an earlier "
+                    "file. Convert one of them, or correct its row of units."
+                )
+    return units

@@ -259,7 +259,7 @@ def _dates(arrays: list[pa.Array]) -> Any:
     if len(arrays) > 1:  # a spreadsheet gives a date the time of midnight
         day = pc.replace_substring_regex(arrays[0].cast(pa.string()), r"[ T]00:00(:00[.0]*)?$", "")
         return _joined([day, arrays[1]], " ")
-    if cells.is_text((dates := arrays[0]).type):
+    if not pa.types.is_temporal((dates := arrays[0]).type):
         return _joined(arrays, "")
     dates = dates.cast(pa.timestamp("s")) if pa.types.is_date(dates.type) else dates
     seconds = cells.to_numpy(dates.cast(pa.int64())) / TICKS[dates.type.unit]

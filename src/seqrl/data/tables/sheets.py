@@ -19,7 +19,7 @@ MAX_CELLS = 3 * 10**7  # each takes about 100 bytes while it is read
 
 
 def open_sheets(source: Source, name: str, options: TableOptions) -> tuple[list[Table], list[str]]:
-    """The largest table with every other that has the same columns, and the sheets left out."""
+    """The largest table with every other that has most of its columns, and the sheets left out."""
     try:
         from python_calamine import CalamineWorkbook
     except ImportError:
@@ -42,7 +42,9 @@ def open_sheets(source: Source, name: str, options: TableOptions) -> tuple[list[
                 f"sheets are: {listed(book.sheet_names)}. Name one with --sheet."
             )
     largest = max(tables.values(), key=lambda x: x.most_rows * len(x.header))
-    kept = [x for x in titles if x in tables and tables[x].header == largest.header]
+    names = {key_of(x) for x in largest.header if x}
+    shared = {x: len(names & {*map(key_of, table.header)}) for x, table in tables.items()}
+    kept = [x for x, count in shared.items() if 2 * count > len(names) or tables[x] is largest]
     return [tables[x] for x in kept], [f"sheet {x}" for x in titles if x not in kept]
 
 

@@ -58,7 +58,15 @@ def _check_flags(log: Log, rules: Rules) -> None:
 def settle_missing(log: Log, episodes: Episodes, options: TableOptions) -> np.ndarray:
     """Refuse or fill the unreadable cells. Returns [N] the steps that are to be dropped."""
     rules, roles, first = Rules(options.missing), log.roles, np.append(True, episodes.last[:-1])
+    # A held reading may enter an expression, unless all do: that would copy the reward.
     states = {*roles.observations, *roles.actions}
+    if all(x.gappy[0] for x in log.rewards) and log.rewards:
+        lost = np.all([np.isnan(x.values[:, 0]) for x in log.rewards], axis=0)
+        states = (
+            set()
+            if (lost & ~(first if episodes.late_rewards else episodes.final)).any()
+            else states
+        )
     rules.check([*roles.observations, *roles.actions, *roles.reward, *roles.flags])
     columns = []
     for blocks, late in (

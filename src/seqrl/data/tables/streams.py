@@ -14,10 +14,13 @@ from seqrl.errors import SeqrlError
 
 MACHINES = (
     "machine|site|device|asset|plant|building|equipment|turbine|inverter|thermostat|patient|"
-    "subject|vehicle|robot|store|house|home|env|agent|worker|logger|serial"
+    "subject|vehicle|robot|store|env|agent|worker|logger|serial"
 )
 # By themselves, these are as often a state or a reading.
-PLACES = "unit|line|station|zone|room|location|reactor|tank|pump|boiler|furnace|well|meter|sensor"
+PLACES = (
+    "unit|line|station|zone|room|house|home|location|reactor|tank|pump|boiler|furnace|well|meter|"
+    "sensor"
+)
 NUMBER = "_?(ids?|no|nr|num|number|name|key|index|idx|code)"
 SURELY = re.compile(rf"({MACHINES})({NUMBER})?|({PLACES}){NUMBER}")
 PERHAPS = re.compile(rf"{PLACES}|(.*_)?id|source(_key)?")
@@ -27,13 +30,16 @@ CALENDAR = re.compile(
 MOST_CANDIDATES, COMPARED = 8, 20_000
 
 
+def may_name_machines(name: str) -> bool:
+    return any(x.fullmatch(fields.plain(name)) for x in (SURELY, PERHAPS))
+
+
 def stream_columns(table: Table, names: Sequence[str], observed: Collection[str]) -> list[str]:
     """Those that may name a machine: by their own name, or since they take turns."""
     named, unnamed = [], []
     for name in names:
-        key = fields.plain(name)
-        known = SURELY.fullmatch(key) or PERHAPS.fullmatch(key)
-        if not known and (name in observed or CALENDAR.fullmatch(key)):
+        known = may_name_machines(name)
+        if not known and (name in observed or CALENDAR.fullmatch(fields.plain(name))):
             continue
         cells = table.sample(name)
         if any(
@@ -55,9 +61,9 @@ def split_streams(
     times: np.ndarray | None,
     observations: Sequence[Block],
     has_episodes: bool,
-) -> tuple[np.ndarray, list[str]]:
-    """[N] `groups` split by each column that tells machines apart, and the names of those."""
-    observed, used = {name for block in observations for name in block.names}, list[str]()
+) -> tuple[np.ndarray, list[Block]]:
+    """[N] `groups` split by each column that tells machines apart, and those columns."""
+    observed, used = {name for block in observations for name in block.names}, list[Block]()
     for block in candidates:
         (name,), finer = block.names, refined(groups, block)
         count, key = int(finer.max()) + 1, fields.plain(name)
@@ -68,8 +74,8 @@ def split_streams(
         proved = (
             times is not None and _repeats(finer, times) < _repeats(groups, times) - len(times) / 20
         )
-        if (proved and (sure or PERHAPS.fullmatch(key))) or (sure and not has_episodes):
-            groups, used = finer, [*used, name]
+        if (proved and may_name_machines(name)) or (sure and not has_episodes):
+            groups, used = finer, [*used, block]
         elif proved or (
             name not in observed and (sure or _take_turns(groups, finer, times, observations))
         ):

@@ -1,6 +1,6 @@
 """One file, sheet or data frame, as named columns of single values."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqrl.data.naming import key_of, listed
-from seqrl.data.tables.cells import PRINTED, is_list, is_text, printed_to_lists, to_arrow, to_numpy
+from seqrl.data.tables.cells import (
+    is_list,
+    is_printed,
+    is_text,
+    printed_to_lists,
+    to_arrow,
+    to_numpy,
+)
 from seqrl.errors import SeqrlError
 
 SAMPLE_ROWS = 500
@@ -52,6 +59,8 @@ class Table:
     units: Sequence[str] = ()
     metadata: bytes | None = None
     """What `write_table` stored."""
+    verbatim: Collection[str] = ()
+    """Keys of the columns that are labels even if they look like printed arrays."""
     _lengths: dict[str, int] = field(default_factory=dict)
 
     @classmethod
@@ -85,6 +94,10 @@ class Table:
         """The cells of `columns`, from the file's own `arrays`."""
         spread = {i: [*self._elements(i, arrays[i])] for i in {x.place[0] for x in columns}}
         return [spread[i][j][1] for _, _, (i, j), _ in columns]
+
+    def as_lists(self, index: int, cells: pa.Array) -> pa.Array:
+        """Cells of the file's column `index`, with printed arrays as lists."""
+        return printed_to_lists(_plain(cells)) if index in self._printed else cells
 
     def cell(self, name: str, row: int) -> str:
         for part in self.parts():
@@ -139,7 +152,8 @@ class Table:
     @cached_property
     def _printed(self) -> set[int]:
         firsts = ((i, _texts(x[:3])) for i, x in enumerate(self.head) if is_text(x.type))
-        return {i for i, cells in firsts if any(map(PRINTED.match, cells))}
+        printed = {i for i, cells in firsts if any(map(is_printed, cells))}
+        return {i for i in printed if key_of(self._name(i)) not in self.verbatim}
 
     def _name(self, index: int) -> str:
         return self.header[index].strip() or f"column {index + 1}"
@@ -147,8 +161,7 @@ class Table:
     def _elements(
         self, index: int, cells: pa.Array, strict: bool = True
     ) -> Iterator[tuple[str, pa.Array]]:
-        cells = printed_to_lists(_plain(cells)) if index in self._printed else cells
-        return self._spread(self._name(index), cells, strict)
+        return self._spread(self._name(index), self.as_lists(index, cells), strict)
 
     def _spread(self, name: str, cells: pa.Array, strict: bool) -> Iterator[tuple[str, pa.Array]]:
         cells = _plain(cells)

@@ -35,10 +35,14 @@ CLOCK = re.compile(
     r"(?P<zone>(\s*[a-z_/]*\s*([-+]\d\d?:?(\d\d)?)?(?=( \d{4})?$))?)",
     re.IGNORECASE,
 )
+MONTH_NAMES = "|".join(word for word, code in WORDS.items() if code in ("%b", "%B"))
+COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
 DATE = re.compile(
-    rf"(?i)\d{{1,4}}([-/.]) ?\d\d?\1 ?\d{{1,4}}|\d{{8}}[ T_]\d|^\d{{4}}-\d\d$|"
-    rf"(?<![a-z])({'|'.join(x[:3] for x in MONTHS.split())})[a-z]*\W+\d"
+    rf"(?i)\d{{1,4}}([-/.]) ?\d\d?\1 ?\d{{1,4}}|^\d{{4}}(-\d\d$|年)|"
+    rf"^{COMPACT}([ T_]\d|(\d{{4}}|\d{{6}})?$)|"
+    rf"^(?=.*\d\D+\d|.*\d{{4}}).*(?<![a-z])({MONTH_NAMES})(?![a-z])"
 )
+LONG_NUMBERS = {4: "%Y", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 class BadTime(Exception):
@@ -145,7 +149,8 @@ def _read(connection: Any, cells: pa.ChunkedArray, order: str, zone: ZoneInfo | 
 def _spelling(cell: str, order: str) -> tuple[str, str]:
     """SQL for the seconds of the cells that are spelled like this one, and the zone it states."""
     if not (clock := CLOCK.search(cell)):
-        return f"epoch(try_strptime(cell, {literal(_date_format(cell, order))}))", ""
+        form = _date_format(cell, order)
+        return f"epoch(try_strptime(cell, {literal(form)}))" if "%" in form else "NULL", ""
     if clock["clock"] == cell:
         return "epoch(TRY_CAST(replace(cell, ',', '.') AS INTERVAL))", ""
     date = _date_format(cell[: clock.start()] + "\0" + cell[clock.end() :], order)
@@ -163,7 +168,7 @@ def _spelling(cell: str, order: str) -> tuple[str, str]:
 
 def _date_format(date: str, order: str) -> str:
     parts = [
-        {8: "%Y%m%d", 4: "%Y"}.get(len(x), x) if x.isdecimal() else WORDS.get(x.lower(), x)
+        LONG_NUMBERS.get(len(x), x) if x.isdecimal() else WORDS.get(x.lower(), x)
         for x in re.split(r"(\d+|[^\W\d_]+)", date.replace("%", "?"))
     ]
     open_parts = [i for i, x in enumerate(parts) if x.isdecimal()]
@@ -185,7 +190,7 @@ def _offset(stated: str, seconds: np.ndarray, zone: ZoneInfo | None, row: int) -
         return int(f"{numeric[1]}1") * (3600 * int(numeric[2]) + 60 * int(numeric[3] or 0))
     if stated.upper() in ("Z", "UTC", "GMT"):
         return 0
-    if stated in ("", str(zone)):
+    if stated == str(zone) or not (stated.isupper() or "/" in stated):  # or a word such as Uhr
         return None
     if "/" in stated:
         return offsets_of(seconds, zone_of(stated))[:, 0]
