@@ -327,3 +327,30 @@ def test_a_row_without_an_action_after_each_flag_is_the_final_observation(tmp_pa
     arrays = {k: np.insert(x, LENGTHS.cumsum(), fillers[k], 0) for k, x in arrays.items()}
     assert_walks(data := load_dataset(s.write_npz(tmp_path / "log", arrays)))
     assert_same_tree(data.final_observations, THEN[DONE])
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"time_limit_reached": DONE & ~FELL},
+        {"done_mask": ~DONE},
+        {"done_mask": DONE},
+        {"episode_end_indices": np.flatnonzero(DONE)},
+        {"path_lengths": LENGTHS},
+        {"traj_idx": np.nonzero(REAL)[0]},
+        {"episode_step": STEPS},
+        {"obs2": THEN},
+        {"obs_": THEN},
+        {"obs2": -NOW, "d": STEPS % 2, "a": NOW, "start_index": STEPS, "timeouts": DONE & ~FELL},
+    ],
+)
+def test_casual_names_mark_the_time_limits(marks, tmp_path):
+    data = load_dataset(s.write_npz(tmp_path / "log", FLAT | {"terminals": FELL} | marks))
+    assert_walks(data)
+    assert data.terminated.tolist() == (LENGTHS < 30).tolist()
+
+
+@pytest.mark.parametrize("names", ["s a r s2 d", "obs_buf act_buf rew_buf obs2_buf done_buf"])
+def test_the_terse_names_of_a_buffer(names, tmp_path):
+    arrays = dict(zip(names.split(), COLUMNS, strict=True))
+    assert_walks(load_dataset(s.write_npz(tmp_path / "log", arrays)))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -32,16 +32,33 @@ OPTIONAL = ("probabilities", "log_probabilities", "ids", "streams", "counters", 
 # Dreamer keeps each part of the observation under a key of its own, beside these.
 BOOKKEEPING = re.compile(r"(log|dyn|enc|dec)_.*|id|stepid|consec|physics|infos?")
 BESIDE_THE_OBSERVATION = ("achieved_goal", "desired_goal", "image")
+# Tried after the usual names. In a table they would be too bold, as any column may be a sensor.
+CASUAL = {
+    "observations": r"obs(es|s)?|states?|observations?",
+    "next_observations": r"next_(s|obses)|(s|obs|obses|states?|observations?)_?(2|tp1|next|prime)",
+    "actions": r"acts?|actions?",
+    "rewards": r"rews?|rewards?",
+    "probabilities": r"probs|pi_b|(behaviou?r|logging)_(policy_)?prob(s|ability|abilities)?",
+    "log_probabilities": r"(old_|action_)?log_?(pis?|p_a|probs?|probability|probabilities)",
+    "ids": r"ep|episodes|(ep|episode|traj|trajectory|rollout|run)_(ids?|idxs?|index|num|no|number)",
+    "counters": r"(ep|episode|elapsed|time)_steps?|step_(ids?|idxs?|num|no|number|in_episode)",
+    "lengths": r"(ep|episode|traj|trajectory|path)_len(gth)?s?",
+    "valid": r"is_pad|padding|pad(ding)?_masks?",
+}
+LETTERS = {"observations": "s", "actions": "a", "rewards": "r"}
+STORE = r"(_(buf|buffer|memory|list))?"
+AFTER_A_FLAG = re.compile(r"_(buf|buffer|memory|list|idxs?|index|indices|masks?|reached)$")
+CASUAL_FLAGS = {"term": "terminations", "terminate": "terminations", "eoe": "endings"}
+CASUAL_FLAGS |= dict.fromkeys(("max_steps", "cutoff"), "truncations")
 
 
 def has_actions(group: Any) -> bool:
-    return isinstance(group, Mapping) and name_of("actions", _openers(group)) is not None
+    return isinstance(group, Mapping) and "actions" in _names(tuple(_openers(group)))[0]
 
 
 def find_fields(source: Source, group: Mapping[str, Any]) -> Fields:
     members, fields = _openers(group), Fields()
-    names = {field: name for field in SYNONYMS if (name := name_of(field, members))}
-    kinds = flags_among(members)
+    names, kinds = map(dict, _names(tuple(members)))
     if "is_first" in members and ("stepid" in members or {"id", "reset"} <= members.keys()):
         # DreamerV3, whose layout the values do not show if the rewards at both ends are zero.
         source.options = source.options.replace(reward_next_row=True)
@@ -52,6 +69,9 @@ def find_fields(source: Source, group: Mapping[str, Any]) -> Fields:
             fields[field] = value
     for name, kind in kinds.items():
         if (value := _array_or_none(members[name])) is not None:
+            if kind != "continues" and plain(name).endswith(("mask", "masks")):
+                value = source.load(value, name)  # a done_mask may well be 1 - done
+                value = value == 0 if 2 * (value == 1).sum() > value.size > 1 else value
             fields.setdefault(kind, {})[name] = value
         elif is_certain(kind, name):
             raise SeqrlError(f"{name} is no array of plain numbers. Store one flag a step.")
@@ -69,6 +89,8 @@ def find_fields(source: Source, group: Mapping[str, Any]) -> Fields:
                 f"It has no {field}: its keys are {list(group)!s:.300}. Store them under one of "
                 f"the names {', '.join(SYNONYMS[field].split())}."
             )
+    if "next_observations" in fields and not name_of("next_observations", members):
+        _confirm_next(source, fields)
     for field in fields.keys() & {"observations", "next_observations", "actions"}:
         fields[field] = _without_leaks(source, field, fields[field])
     return fields
@@ -113,6 +135,39 @@ def gives_away(path: tuple[Key, ...], parts: Mapping[Any, Any], arrays: Fields) 
 def in_order(names: Iterable[Any]) -> list[Any]:
     """Sorted, with 2 before 10."""
     return sorted(names, key=lambda x: re.sub(r"\d+", lambda n: n[0].zfill(20), str(x)))
+
+
+@lru_cache(64)  # every episode of a file has the same names
+def _names(members: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]]:
+    """The member that holds each field, and the kind of each that looks like an end flag."""
+    names, kinds = {}, flags_among(members)
+    for field in SYNONYMS:
+        pattern = re.compile(f"({CASUAL.get(field, '(?!)')}){STORE}")
+        casual = (x for x in members if pattern.fullmatch(plain(x)))
+        if name := name_of(field, members) or next(casual, None):
+            names[field] = name
+    terse = {"s", "a"} <= set(members) and not names.keys() & {"observations", "actions"}
+    names |= {field: x for field, x in LETTERS.items() if terse and x in members}
+    if (name := f"{names.get('observations')}_") in members:
+        names.setdefault("next_observations", name)
+    short = CASUAL_FLAGS | ({"d": "dones"} if terse else {})
+    for name in (x for x in members if x not in kinds and x not in names.values()):
+        stem = AFTER_A_FLAG.sub("", plain(name))
+        if kind := short.get(stem) or (stem != plain(name) and flags_among([stem]).get(stem)):
+            kinds[name] = kind
+    return names, kinds
+
+
+def _confirm_next(source: Source, fields: Fields) -> None:
+    """A name such as obs2 may also be a second sensor's, so the values must follow."""
+    now, then = fields["observations"], fields.pop("next_observations")
+    if hasattr(now, "shape") and now.shape == getattr(then, "shape", None) and now.shape:
+        fields["observations"] = now = source.load(now, "observations")
+        then = source.load(then, "next_observations")
+        if {now.dtype.kind, then.dtype.kind} <= set("biuf") and find_breaks(
+            [now], [then]
+        ).mean() < 0.5:
+            fields["next_observations"] = then
 
 
 def _openers(group: Mapping[str, Any]) -> dict[str, Any]:
