@@ -11,7 +11,10 @@ from toy_tasks import save_d4rl, sign_data
 import seqrl
 from seqrl.cli import main
 from seqrl.data.tables.options import TableOptions
+from seqrl.evaluation.options import CollectOptions, EvaluateOptions, SweepOptions
 from seqrl.grids.plan import Grid
+from seqrl.policy.options import ExportOptions
+from seqrl.policy.request import Request
 from seqrl.training.options import JobOptions
 
 
@@ -33,12 +36,23 @@ def test_help_needs_no_heavy_imports():
     assert all(word in done.stdout for word in ("slimdt", "bc", "--seconds", "--json"))
 
 
-@pytest.mark.parametrize("record", [TableOptions, JobOptions])
-def test_every_option_is_a_flag_with_its_fields_help(cli, record, monkeypatch):
+@pytest.mark.parametrize(
+    ("command", "record"),
+    [
+        ("inspect", TableOptions),
+        ("train", JobOptions),
+        ("eval", Request),
+        ("eval", EvaluateOptions),
+        ("sweep", SweepOptions),
+        ("collect", CollectOptions),
+        ("export", ExportOptions),
+    ],
+)
+def test_every_option_is_a_flag_with_its_fields_help(cli, command, record, monkeypatch):
     monkeypatch.setenv("COLUMNS", "1000")
-    text = cli.text("train", "--help")
+    text = cli.text(command, "--help")
     for name, field in record.model_fields.items():
-        assert (f"  --{name.replace('_', '-')} " in text) != bool(field.exclude)
+        assert (f"-{name.replace('_', '-')} " in text) != bool(field.exclude)
         assert field.exclude or " ".join(field.description.split()) in text
 
 
@@ -83,6 +97,8 @@ def test_train_eval_and_collect(cli, data, tmp_path):
         None,
     )
     assert "Mean return    0 " in cli.text("eval", run, *env, "--target-return", "-1e-3")
+
+    assert "--max-steps needs --env" in cli.refusal("eval", run, "--data", data, "--max-steps", 5)
 
     cli.json("collect", run, *env, "--episodes", 4, "--out", tmp_path / "again")
     assert seqrl.load_dataset(tmp_path / "again").returns.tolist() == [12] * 4

@@ -2,22 +2,19 @@
 
 from argparse import ArgumentParser, Namespace
 
-from seqrl.cli.options import (
-    Outcome,
-    add_play_arguments,
-    add_target_arguments,
-    play_options,
-    targets,
-)
+from seqrl.cli.flags import add_flags, given
+from seqrl.cli.options import ENV, Outcome, add_request_arguments, request_of
+from seqrl.evaluation.options import CollectOptions
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
-    add("run", nargs="?", metavar="RUN", help="a folder that training wrote (default: random)")
-    add("--out", required=True, metavar="DATA", help="a Minari folder, or a .parquet file")
-    add_play_arguments(parser, episodes=100)
-    add_target_arguments(parser)
-    add("--overwrite", action="store_true", help="replace DATA")
+    add("run", nargs="?", metavar="RUN", help="Record this policy. By default, actions are random.")
+    add("--out", required=True, metavar="DATA", help="Write this Minari folder or .parquet file.")
+    add("--overwrite", action="store_true", help="Replace DATA.")
+    add("--env", required=True, metavar="ID", help=ENV)
+    add_flags(parser, CollectOptions)
+    add_request_arguments(parser)
 
 
 def run(args: Namespace) -> Outcome:
@@ -25,10 +22,10 @@ def run(args: Namespace) -> Outcome:
     from seqrl.files import check_new_file, check_not_input, user_path
     from seqrl.policy.policy import paths_of
 
-    policy, wishes = load_policy(args.run) if args.run else None, targets(args)
-    check_not_input(user_path(args.out), paths_of(policy, wishes.get("demonstration")))
+    policy, request = load_policy(args.run) if args.run else None, request_of(args)
+    check_not_input(user_path(args.out), paths_of(policy, request.get("demonstration")))
     check_new_file(user_path(args.out), args.overwrite)
-    data = collect(args.env, policy, **play_options(args), **wishes)
+    data = collect(args.env, policy, **given(args, CollectOptions), **request)
     save_dataset(data, args.out, overwrite=args.overwrite)
     assert data.returns is not None
     mean = float(data.returns.mean())

@@ -4,18 +4,20 @@ import statistics
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
+from seqrl.cli.flags import add_flags, flag_of, given
 from seqrl.cli.options import (
+    ENV,
+    RUN,
     Outcome,
-    add_play_arguments,
-    add_target_arguments,
+    add_request_arguments,
     aligned,
     log_of,
-    play_options,
     remembered,
-    targets,
+    request_of,
 )
 from seqrl.cli.setting_options import ACTING, add_setting_arguments, chosen_policy
 from seqrl.errors import SeqrlError
+from seqrl.evaluation.options import EvaluateOptions
 
 if TYPE_CHECKING:
     from seqrl.ope.estimation import Estimate
@@ -23,12 +25,11 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", help="a folder that training wrote")
-    add_play_arguments(parser, episodes=10, env_required=False)
-    add("--data", nargs="+", metavar="DATA", help="or logs to judge it from, with no simulator")
-    add_target_arguments(parser)
-    add("--prompt", nargs="+", metavar="DATA", help="or an episode of the task, with --env")
-    add("--workers", type=int, metavar="N", help="processes (default: all cores, where it pays)")
+    add("run", metavar="RUN", help=RUN)
+    add("--env", metavar="ID", help=ENV)
+    add("--data", nargs="+", metavar="DATA", help="Or judge it from this log, with no simulator.")
+    add_flags(parser, EvaluateOptions)
+    add_request_arguments(parser)
     add_setting_arguments(parser, argv, ACTING)
 
 
@@ -41,14 +42,14 @@ def run(args: Namespace) -> Outcome:
 def _in_environment(args: Namespace) -> Outcome:
     from seqrl.evaluation.scoring import evaluate
 
-    options = play_options(args) | targets(args) | {"workers": args.workers}
-    options["prompt"] = log_of(args, args.prompt) if args.prompt else None
+    options = given(args, EvaluateOptions) | request_of(args)
+    options["prompt"] = log_of(args, args.prompt) if "prompt" in args else None
     result = evaluate(chosen_policy(args), args.env, **options)
     score, target = result.normalized_score, result.target_return
     spread = statistics.pstdev(result.returns)
     return remembered(args, args.run, "eval", result.model_dump()), aligned(
         {
-            "Environment": f"{result.env}, {args.episodes} episodes, step cap {result.horizon}",
+            "Environment": f"{result.env}, {len(result.returns)} episodes, step cap {result.horizon}",
             "Target return": None if target is None else f"{target:.6g}",
             "Mean return": f"{result.mean_return:.6g} (standard deviation {spread:.3g})",
             "Success": None if result.success_rate is None else f"{result.success_rate:.0%}",
@@ -60,10 +61,12 @@ def _in_environment(args: Namespace) -> Outcome:
 def _from_logs(args: Namespace) -> Outcome:
     from seqrl.ope.estimation import estimate
 
-    if args.prompt or args.max_steps:
-        raise SeqrlError("--prompt and --max-steps need --env. To set the steps, give --horizon.")
+    typed = given(args, EvaluateOptions)
+    options = {name: x for name, x in typed.items() if name in ("seed", "task")}
+    if playing := sorted({*typed} - {*options, "episodes", "workers"}):
+        raise SeqrlError(f"{flag_of(playing[0])} needs --env. To set the steps, give --horizon.")
     policy, log = chosen_policy(args), log_of(args, args.data)
-    result = estimate(policy, log, seed=args.seed, progress=True, **targets(args))
+    result = estimate(policy, log, progress=True, **options, **request_of(args))
     return remembered(args, args.run, "estimate", result.model_dump()), _described(result)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from seqrl.cli.spellings import RENAMED, SPELLINGS
 from seqrl.records import Record
 
 
@@ -31,9 +32,15 @@ def add_flags(
         about, required = field.description or "", field.is_required()
         if not required and field.default not in (None, ()) and "action" not in how:
             about += f" The default is {str(field.default).lower()}."
-        spellings = {name.replace("_", "-"), *[name] * bool(prefix)}
-        flags = (f"--{prefix}{x}" for x in sorted(spellings))
-        group.add_argument(*flags, default=SUPPRESS, help=about.replace("%", "%%"), **how)
+        flags = [f"--{prefix}{x}" for x in dict.fromkeys((name.replace("_", "-"), name))]
+        if not prefix:
+            flags, how = [flag_of(name)], how | SPELLINGS.get(name, {})
+        about = about.replace("%", "%%")
+        group.add_argument(*flags, dest=prefix + name, default=SUPPRESS, help=about, **how)
+
+
+def flag_of(field: str) -> str:
+    return "--" + RENAMED.get(field, field).replace("_", "-")
 
 
 def given(args: Namespace, record: type[Record]) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """Compare requested with achieved return, and recommend a target."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from seqrl.cli.options import Outcome, add_play_arguments, play_options, remembered
+from seqrl.cli.flags import add_flags, given
+from seqrl.cli.options import ENV, RUN, Outcome, remembered
 from seqrl.cli.setting_options import ACTING, add_setting_arguments, chosen_policy
+from seqrl.evaluation.options import SweepOptions
+from seqrl.policy.request import Request
 
 if TYPE_CHECKING:
     from seqrl.evaluation.sweeping import Sweep
@@ -13,28 +16,18 @@ BAR_WIDTH = 30
 
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
-    add = parser.add_argument
-    add("run", metavar="RUN", help="a folder that training wrote")
-    add_play_arguments(parser, episodes=10)
-    about = "such as 0,500,1000 (default: 14, from below the data's worst to twice its range)"
-    add("--targets", type=_numbers, metavar="RETURNS", help=about)
-    add("--task", metavar="NAME", help="which of several tasks (default: the one that fits)")
-    add("--workers", type=int, metavar="N", help="processes (default: all cores, where it pays)")
+    parser.add_argument("run", metavar="RUN", help=RUN)
+    parser.add_argument("--env", required=True, metavar="ID", help=ENV)
+    add_flags(parser, SweepOptions)
+    add_flags(parser, Request, ("horizon", "goal", "skills"))
     add_setting_arguments(parser, argv, ACTING)
-
-
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(item) for item in text.split(",") if item.strip()]
-    except ValueError:
-        raise ArgumentTypeError(f"'{text}' is not like 500 or 0,500,1000") from None
 
 
 def run(args: Namespace) -> Outcome:
     from seqrl.evaluation.sweeping import sweep
 
-    options = play_options(args) | {"workers": args.workers, "task": args.task}
-    result = sweep(chosen_policy(args), args.env, targets=args.targets, **options)
+    options = given(args, SweepOptions) | given(args, Request)
+    result = sweep(chosen_policy(args), args.env, **options)
     return remembered(args, args.run, "sweep", result.model_dump()), "\n".join(_lines(result))
 
 
