@@ -7,11 +7,14 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from toy_tasks import TINY, FollowTheSign, episodes_of, sign_data
 
 import seqrl
+from seqrl.data.spaces import Space
+from seqrl.data.task import Task
 from seqrl.learning.buffer import Buffer
-from seqrl.nn.heads import ActionHead
+from seqrl.nn.heads import HEADS
 from seqrl.training import run
 
 pytestmark = pytest.mark.usefixtures("no_onnx")
@@ -82,9 +85,31 @@ def test_entropy_stays_at_its_floor_where_the_data_has_none(tmp_path):
     assert metrics(tmp_path)[-1]["entropy"] == pytest.approx(0.5 * np.log(3), abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("method", "critic", "rate"),
+    [
+        (seqrl.SlimDT(**TINY, anneal=False), True, 1e-3),
+        (seqrl.SlimDT.paper().replace(**TINY, anneal=True, learning_rate=2e-3), False, 2e-3),
+    ],
+)
+def test_only_a_paper_preset_keeps_its_rate_and_gets_no_critic(method, critic, rate, no_onnx):
+    policy = seqrl.train(sign_data(episodes=2), method, steps=1)
+    tuned = seqrl.finetune(policy, "FollowTheSign-v0", env_steps=24, settings={"round_updates": 1})
+    assert (tuned.method.critic, tuned.method.learning_rate) == (critic, rate)
+
+
+def test_a_target_turns_the_critic_off_unless_both_are_asked_for(sign_run, no_onnx):
+    finetune = partial(seqrl.finetune, sign_run, "FollowTheSign-v0", env_steps=24)
+    settings = {"target_return": 5, "round_updates": 1}
+    assert finetune(settings=settings).method.critic is False
+    with pytest.raises(seqrl.SeqrlError, match="acts only when there is no target"):
+        finetune(settings=settings | {"critic": True})
+
+
 def test_a_squashed_head_agrees_with_torchs_distributions():
     torch.manual_seed(0)
-    head = ActionHead(4, "squashed", [0, 0], [0, 0], -np.ones(2), np.ones(2))
+    space = Space.from_gymnasium(Box(-1, 1, (2,)))
+    head = HEADS["squashed"](4, Task.unseen(space, space, 1))
     prediction = head(0.3 * torch.randn(1, 4).expand(20_000, 4), None)
     normal = torch.distributions.Normal(prediction.unsquashed, prediction.log_stds.exp())
     oracle = torch.distributions.TransformedDistribution(

@@ -131,6 +131,15 @@ def test_a_backbone_from_outside_trains_streams_and_loads(tmp_path):
     assert seqrl.evaluate(policy, FollowTheSign, target_return=0).mean_return == 0
 
 
+def test_the_context_follows_the_reach_of_a_backbone_from_outside():
+    class Wide(seqrl.SlimDT):
+        def build_backbone(self):
+            return self.build_stack(span=6, tokens_per_step=1)
+
+    data = sign_data(episodes=2)
+    assert [x().fitted_to(data).context for x in (GruSlimDT, Wide, seqrl.SlimDT)] == [8, 11, 3]
+
+
 def test_dropout_drops_at_its_rate_and_differently_each_time():
     torch.manual_seed(0)
     first, second = (Dropout(0.1)(torch.ones(200_000)) for _ in range(2))

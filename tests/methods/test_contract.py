@@ -59,6 +59,8 @@ def covering_cases():
 
 def method_of(case):
     fields = {k: v for k, v in case.items() if k not in ("kind", "actions")} | TINY
+    if case["kind"] not in CROSS and "attention" not in case["backbone"]:
+        del fields["heads"]
     if case["kind"] in ("bc", "dt"):
         return {"bc": seqrl.BC, "dt": seqrl.DT}[case["kind"]](**fields)
     return seqrl.SlimDT(injector=case["kind"], **fields)

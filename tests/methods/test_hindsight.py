@@ -44,6 +44,8 @@ def test_acting_on_a_logged_episode_gives_the_training_predictions(kind, injecto
     rng = np.random.default_rng(0)
     data = episodes_of([rng.normal(size=n) for n in (20, 14, 20)], terminated=[1])
     place = {"backbone": BACKBONES[turn % 4], "placement": ("before", "after", "both")[turn % 3]}
+    if injector == "token":
+        del place["placement"]
     policy = seqrl.train(data, KINDS[kind](**TINY, **place, injector=injector), steps=3)
     model = copy.deepcopy(policy.model)
     model.prepare(data)

@@ -170,7 +170,8 @@ def test_a_text_column_of_a_table_gives_skills(cli, tmp_path):
 def test_the_cached_search_equals_the_uncached_one(backbone, tokens):
     """Through the episode's start, where history is padding, and past where the window slides."""
     data = sign_data("mixed", episodes=6)
-    sizes = {"width": 16, "heads": 2, "batch_size": 8, "context": 4, "history": 2, "plan_steps": 4}
+    sizes = {"width": 16, "batch_size": 8, "context": 4, "history": 2, "plan_steps": 4}
+    sizes["heads"] = 2 if "attention" in backbone else 1
     policy = seqrl.train(
         data, seqrl.TrajectoryTransformer(**sizes, backbone=backbone, tokens=tokens), steps=20
     )

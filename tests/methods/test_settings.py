@@ -1,5 +1,6 @@
+import numpy as np
 import pytest
-from toy_tasks import episodes_of, sign_data, through_torch
+from toy_tasks import TINY, episodes_of, sign_data, through_torch
 
 import seqrl
 
@@ -57,3 +58,62 @@ def test_any_episode_length_trains_and_acts_with_a_timestep_table():
     assert len(long.model.timesteps.table.weight) <= 4096
     actor = through_torch(seqrl.train(episodes_of([[1.0] * 5]), method, steps=2)).actor()
     assert all(-4 <= actor.act([1.0], 1.0) <= 0 for _ in range(20))
+
+
+@pytest.mark.parametrize(
+    ("method", "field"),
+    [
+        (seqrl.SlimDT(projection=8), "projection"),
+        (seqrl.SlimDT(residual=False), "residual"),
+        (seqrl.SlimDT(heads=2), "heads"),
+        (seqrl.SlimDT(frames=4), "frames"),
+        (seqrl.SlimDT(lookahead=5), "lookahead"),
+        (seqrl.SlimDT(critic_discount=0.5).replace(width=8), "critic_discount"),
+        (seqrl.SlimDT.paper().replace(causal=False), "causal"),
+        (seqrl.DT(span=3), "span"),
+        (seqrl.Auto(projection=8, injector="adaln"), "projection"),
+        (seqrl.GDT(summary_size=4), "summary_size"),
+        (seqrl.Generalist(prompt_share=0.5), "prompt_share"),
+        (seqrl.Generalist(tokens="scalar", head="linear"), "head"),
+        (seqrl.Diffuser(multipliers=(1, 2)), "multipliers"),
+        (seqrl.Diffuser(goal=0, candidates=4), "candidates"),
+        (seqrl.DecisionDiffuser(skill_guidance=1), "skill_guidance"),
+    ],
+)
+def test_a_setting_without_effect_is_refused(method, field):
+    with pytest.raises(seqrl.SeqrlError, match=f"{field} has no effect without"):
+        seqrl.train(sign_data(episodes=2), method, steps=1)
+
+
+def test_what_presets_and_saved_policies_hold_is_not_refused(no_onnx):
+    data = sign_data(episodes=2)
+    method = seqrl.SlimDT.paper("door").replace(injector="concat", **TINY)  # causal stays off
+    policy = seqrl.train(data, method, steps=1)
+    seqrl.train(data, policy.method, steps=1)
+    seqrl.finetune(policy, data=data, steps=1)
+    seqrl.Auto(projection=8).check_effect([data])  # one of its candidates reads it
+    with pytest.raises(seqrl.SeqrlError, match="span has no effect"):
+        seqrl.finetune(policy, data=data, steps=1, settings={"span": 3})
+
+
+def test_the_command_refuses_a_setting_without_effect(cli, tmp_path):
+    seqrl.save_dataset(sign_data(episodes=2), data := tmp_path / "log.parquet")
+    flags = ("--out", tmp_path / "run", "--steps", 1, "--model.projection", 8)
+    assert "without the injector concat" in cli.refusal("train", data, *flags)
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        (seqrl.Generalist(tokens="scalar", backbone="convolution"), "need full attention"),
+        (seqrl.TrajectoryTransformer(bins=4), "has 6 classes"),
+    ],
+)
+def test_no_setting_is_silently_replaced(method, message):
+    data = episodes_of([[1.0] * 6])
+    actions = {"actions": np.arange(6), "truncations": data.truncations}
+    data = seqrl.Dataset.from_arrays(
+        observations=data.observations, rewards=data.rewards, **actions
+    )
+    with pytest.raises(seqrl.SeqrlError, match=message):
+        method.fitted_to(data)

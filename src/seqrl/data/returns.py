@@ -10,7 +10,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.sizes import within_a_sample
 
 BLOCK = 2**16
-IMPARTIAL = 0.3  # the share of draws that ignores merit
+IMPARTIAL = 0.3  # the share of draws that ignores the scores
 
 
 def blocks(data: Dataset, width: int = 1) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -50,12 +50,9 @@ def returns_to_go(data: Dataset, tails: np.ndarray, discount: float = 1.0) -> np
         return each_row(data, lambda rows, episodes: finals[episodes] - totals[rows])
     returns = data.rewards.astype(np.float64)
     returns[data.ends - 1] += discount * tails
-    after, span = each_row(data, lambda rows, episodes: data.ends[episodes] - 1 - rows), 1
-    # Each pass doubles the number of steps that a row has summed.
-    while span < data.lengths.max() and discount**span > 1e-12:
-        returns[:-span] += discount**span * returns[span:] * (after[:-span] >= span)
-        span *= 2
-    return returns.astype(np.float32)
+    carried = np.full(data.steps, discount)
+    carried[data.ends - 1] = 0
+    return _backward_sums(returns, carried).astype(np.float32)
 
 
 def mean_reward_ahead(data: Dataset, lookahead: int) -> np.ndarray:
@@ -90,7 +87,11 @@ class ReturnExtrapolator:
 
     A truncated episode's logged return says as much about its length as about its quality: with
     costs, the shortest looks best. So each is completed with what other episodes earned from that
-    step on, moved by how far it had been ahead of them.
+    step on, moved by how far it had been ahead of them. After n steps:
+
+        tail = Σ_{t≥n} γ^{t−n} p_t (r̄_t + lead),    lead = Σ_{t<n} (r_t − r̄_t) / max(n, L)
+
+    r̄_t is the mean reward at step t, p_t the chance of lasting to it, and L the typical length.
     """
 
     def __init__(self, data: Dataset, horizon: int) -> None:
@@ -127,9 +128,8 @@ class ReturnExtrapolator:
         if len(cut):
             lengths, rewards = data.lengths[cut], self._extended(self._rewards)
             carried = discount * self._extended(self._survival)
-            typical, steps_left = _backward_sums(
-                np.stack([rewards, np.ones_like(rewards)]), carried
-            )
+            sums = np.stack([rewards, np.ones_like(rewards)])
+            typical, steps_left = _backward_sums(sums, carried)
             lead = self._earned()[cut] - np.cumsum(rewards)[lengths - 1]
             # Dividing by a full episode's length trusts the lead as far as it was observed.
             lead /= np.maximum(lengths, min(self.horizon, data.typical_length))
@@ -147,10 +147,10 @@ class ReturnExtrapolator:
 
 
 def _backward_sums(values: np.ndarray, carried: np.ndarray) -> np.ndarray:
-    """V_t = values_t + carried_t V_{t+1} along the last axis, by doubling."""
-    values, carried, span = values.copy(), carried.copy(), 1
-    while span < len(carried):
-        values[:, :-span] += carried[:-span] * values[:, span:]
-        carried[:-span] = carried[:-span] * carried[span:]
+    """V_t = values_t + carried_t V_{t+1} along the last axis. It overwrites both arrays."""
+    span = 1
+    while span < len(carried) and carried[:-span].max() > 1e-12:  # each pass doubles the steps
+        values[..., :-span] += carried[:-span] * values[..., span:]
+        carried[:-span] *= carried[span:]
         span *= 2
     return values

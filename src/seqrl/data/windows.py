@@ -1,4 +1,4 @@
-"""Batches of windows, gathered with one indexing operation an array.
+"""Batches of windows and of transitions, gathered with one indexing operation an array.
 
 A window is the K steps up to and including its last row. One that would reach back past the start
 of its episode is padded on the left, and the mask is true for real steps:
@@ -16,7 +16,10 @@ from torch import Tensor
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.returns import running_total
+from seqrl.data.sizes import thinned
 from seqrl.shards import drawn, mean_of, own_count, uniform_like
+
+WILD = 10  # times an element's logged range
 
 
 class Windows(NamedTuple):
@@ -39,6 +42,24 @@ class Windows(NamedTuple):
         """Of `values` [B, K], over the real steps."""
         mask = self.mask
         return torch.where(mask, values, 0).sum() / mean_of(mask.sum())
+
+
+class Transitions(NamedTuple):
+    """From some rows [...] to n steps on, or to their episode's end. In raw units.
+
+    The target of a value is rewards + γ^steps (1 − terminations) V(next_observations).
+    """
+
+    observations: Tensor  # [..., O]
+    media: list[Tensor]  # each [..., frames, *shape]
+    actions: Tensor  # [..., A]
+    legal: Tensor | None  # [..., L]
+    rewards: Tensor  # Σ γ^i r_{t+i} over the steps
+    steps: Tensor  # n, or fewer at an episode's end
+    terminations: Tensor
+    next_observations: Tensor
+    next_media: list[Tensor]
+    observed: Tensor  # false where no final observation was logged, and the last row stands in
 
 
 class WindowSampler:
@@ -149,6 +170,56 @@ class WindowSampler:
             array = array.astype(np.float32)
         with warnings.catch_warnings(action="ignore"):  # read-only arrays are only read
             return torch.from_numpy(np.ascontiguousarray(array)).to(self.home)
+
+
+class TransitionSampler:
+    """`rewards` [N] are the learner's: the logged ones, or a rescaling of them."""
+
+    def __init__(self, sampler: WindowSampler, data: Dataset, rewards: np.ndarray) -> None:
+        self.sampler, self.rewards = sampler, sampler.tensor(rewards)
+        self.terminated, self.finals = sampler.tensor(data.terminated), []
+        observed = np.zeros(data.episodes, bool)
+        if data.final_observations is not None:
+            finals = data.replace(observations=data.final_observations)
+            vectors = finals.packed_observations(np.arange(data.episodes))
+            # Nothing has mended spikes in these, so one that is far off counts as missing.
+            usual = data.packed_observations(thinned(data.some_rows(), vectors.shape[1]))
+            jumps = np.abs(vectors - data.packed_observations(data.ends - 1))
+            observed = (jumps <= WILD * np.maximum(np.ptp(usual, axis=0), 1)).all(1)
+            self.finals = [sampler.tensor(x) for x in (vectors, *finals.media_arrays.values())]
+        self.observed = sampler.tensor(observed)
+
+    def gather(self, rows: Tensor, steps: int = 1, discount: float = 1.0) -> Transitions:
+        sampler, take = self.sampler, self.sampler.take
+        episodes = sampler.episodes_of(rows)
+        last = sampler.ends[episodes] - 1
+        following, left = last.minimum(rows + steps), (last + 1 - rows).to(sampler.device)
+        rewards, ended = take(self.rewards, rows), left <= steps
+        for i in range(1, steps):
+            rewards = rewards + discount**i * (i < left) * take(
+                self.rewards, last.minimum(rows + i)
+            )
+        observations, media = sampler.observations(following), sampler.media_at(following)
+        final = ended & take(self.observed, episodes)
+        if self.finals:
+            vectors, *images = (take(x, episodes) for x in self.finals)
+            observations = vectors.float().where(final[..., None], observations)
+            for i, (frames, image) in enumerate(zip(media, images, strict=True)):
+                time = rows.dim()  # the axis of frames
+                later = frames.roll(-1, time).select_scatter(image.to(frames.dtype), time, -1)
+                media[i] = later.where(final.view(*rows.shape, *[1] * (later.dim() - time)), frames)
+        return Transitions(
+            observations=sampler.observations(rows),
+            media=sampler.media_at(rows),
+            actions=sampler.actions_at(rows),
+            legal=sampler.legal_at(rows),
+            rewards=rewards,
+            steps=left.clamp(max=steps),
+            terminations=ended & take(self.terminated, episodes),
+            next_observations=observations,
+            next_media=media,
+            observed=final | ~ended,
+        )
 
 
 def _draw(cumulative: Tensor, count: int) -> Tensor:

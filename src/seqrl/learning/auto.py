@@ -39,6 +39,8 @@ Play = Callable[[Policy, Request], np.ndarray]  # independent returns, paired be
 
 def learn(datasets: Datasets, method: Method, envs: Sequence[EnvSource], job: Job) -> Policy:
     """Train as asked or, for `Auto`, after choosing how."""
+    if not (job.resume and job.out and stored_plan(job.out)):  # a run keeps what it began with
+        method.check_effect(list(datasets.values()))
     if isinstance(method, Auto):
         return Selection(datasets, method, envs, job).run()
     return train_offline(datasets, method, envs, job)

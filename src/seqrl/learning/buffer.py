@@ -38,19 +38,22 @@ class Buffer:
 
     @classmethod
     def of_played(cls, episodes: Sequence[Episode], rollouts: Rollouts) -> Self:
-        (seen, chosen), steps = rollouts.spaces, [x for one in episodes for x in one.transitions]
-        observations, actions = (np.empty((len(steps), x.size), "f4") for x in (seen, chosen))
-        media = [np.empty((len(steps), *x.shape), x.input_dtype) for x in seen.media.values()]
+        space, action_space = rollouts.spaces
+        steps = [x for one in episodes for x in one.transitions]
+        observations, actions = (
+            np.empty((len(steps), x.size), "f4") for x in (space, action_space)
+        )
+        media = [np.empty((len(steps), *x.shape), x.input_dtype) for x in space.media.values()]
         legal = np.ones((len(steps), len(rollouts.choices)), bool)
         for i, step in enumerate(steps):
-            seen.pack(step.observation, observations[i], [x[i] for x in media], "observation")
-            chosen.pack(step.action, actions[i], (), "action")
+            space.pack(step.observation, observations[i], [x[i] for x in media], "observation")
+            action_space.pack(step.action, actions[i], (), "action")
             if step.legal is not None:
                 legal[i] = step.legal[rollouts.choices]
         return cls(
             {
                 "observations": observations,
-                **dict(zip(seen.media, media, strict=True)),
+                **dict(zip(space.media, media, strict=True)),
                 "actions": actions,
                 "legal": legal,
                 "rewards": np.array([step.logged_reward for step in steps]),
@@ -78,16 +81,16 @@ class Buffer:
         )
 
     def dataset(self, task: Task) -> Dataset:
-        arrays, seen, chosen = self.arrays, task.observation_space, task.action_space
-        media = [arrays[name] for name in seen.media]
+        arrays, space, action_space = self.arrays, task.observation_space, task.action_space
+        media = [arrays[name] for name in space.media]
         return Dataset(
-            observations=seen.unpack_rows(arrays["observations"], media),
-            actions=chosen.unpack_rows(arrays["actions"]),
+            observations=space.unpack_rows(arrays["observations"], media),
+            actions=action_space.unpack_rows(arrays["actions"]),
             rewards=arrays["rewards"],
             ends=arrays["lengths"].cumsum(),
             terminated=arrays["terminated"],
-            observation_space=seen,
-            action_space=chosen,
+            observation_space=space,
+            action_space=action_space,
             legal_actions=None if arrays["legal"].all() else arrays["legal"],
             horizon=task.horizon,
             continuing=task.continuing,

@@ -16,8 +16,9 @@ from seqrl.evaluation.collecting import RANDOM_STEP_CAP, collect
 from seqrl.evaluation.environments import Environment
 from seqrl.learning.job import Job, described, parentage
 from seqrl.learning.rounds import SEEDS, Rounds
-from seqrl.methods.conditioned.improving import ImprovingModel
-from seqrl.methods.conditioned.settings import ENTROPY_FLOOR, ReturnConditioned
+from seqrl.methods.conditioned.method import ReturnConditioned
+from seqrl.methods.conditioned.model import ConditionedModel
+from seqrl.methods.conditioned.settings import ENTROPY_FLOOR
 from seqrl.methods.contract import Method
 from seqrl.policy.policy import Policy
 from seqrl.training.layout import stored_plan
@@ -42,11 +43,12 @@ def train_online(method: Method, environment: Environment, job: Job) -> Policy:
         method = method.replace(**{k: stored.get(k) for k, x in method if x is None})
         task = Task(**json.loads(stored["task"]))
     else:
+        method.check_effect([data])
         method = method.fitted_to(data)
         task = method.task_of(data)
         # What random actions leave constant, such as holding a key, may come to matter most.
-        seen = task.observations.replace(std=[x or 1.0 for x in task.observations.std])
-        task = task.replace(longest_episode=horizon, observations=seen)
+        scales = task.observations.replace(std=[x or 1.0 for x in task.observations.std])
+        task = task.replace(longest_episode=horizon, observations=scales)
     return Rounds(method, task, environment, job, began).run(data, data.steps, None, {"data": None})
 
 
@@ -58,17 +60,20 @@ def finetune_online(
     job: Job,
 ) -> Policy:
     began = time.perf_counter()
-    method = _exploring(policy.method.replace(**policy.task.settings))
-    if not (isinstance(policy.model, ImprovingModel) and policy.task.has_rewards):
+    method = _exploring(policy.method.merged(dict(policy.method), policy.task.settings))
+    if not (isinstance(policy.model, ConditionedModel) and policy.task.has_rewards):
         raise SeqrlError(
             "This task was learned without a return, so it cannot learn online. Fine-tune it on "
             "data, without --env."
         )
-    if method.anneal:  # our recipe, and not a paper's
+    if not _follows_its_paper(method):
         method = method.replace(learning_rate=min(method.learning_rate, FINE_RATE), critic=True)
     # A fixed target would hold the policy at what it could do before.
     method = _exploring(method.replace(**{"target_return": None} | changes))
-    method = method.replace(critic=method.critic and method.target_return is None)
+    if "critic" not in changes and method.target_return is not None:
+        method = method.replace(critic=False)
+    method.check_critic()
+    method.check_effect()
     task = policy.task.replace(target_return=method.target_return, settings={})
     if data is not None:
         method.check_rewards(data, "Leave the data out.")
@@ -83,6 +88,14 @@ def finetune_online(
     tuned = tuned.with_config(tuned.config.replace(tasks=[widened(policy.task, tuned.task)]))
     job.save(tuned)
     return tuned
+
+
+def _follows_its_paper(method: ReturnConditioned) -> bool:
+    """Whether most of what sets the preset apart from our recipe holds. A policy keeps no name of
+    its preset, and a user may have changed a few fields of either."""
+    ours = dict(type(method)())
+    marks = [getattr(method, k) == x for k, x in method.paper() if ours[k] not in (x, None)]
+    return 2 * sum(marks) > len(marks)
 
 
 def _exploring(method: Method) -> ReturnConditioned:

@@ -17,8 +17,8 @@ from seqrl.evaluation.rollouts import SEED_LIMIT, Rollouts, step_cap
 from seqrl.learning.buffer import Buffer
 from seqrl.learning.job import Job, Report
 from seqrl.learning.transfer import inherit, keep_returns
-from seqrl.methods.conditioned.improving import ImprovingModel
-from seqrl.methods.conditioned.settings import ReturnConditioned
+from seqrl.methods.conditioned.method import ReturnConditioned
+from seqrl.methods.conditioned.model import ConditionedModel
 from seqrl.methods.contract import Model
 from seqrl.policy.commands import commands_for
 from seqrl.policy.graphs import TorchRuntime
@@ -59,7 +59,7 @@ class Rounds:
         self.taken = taken
         with training_on(device, job.seed):
             model, player = method.build(self.task), method.build(self.task)
-            assert isinstance(player, ImprovingModel)
+            assert isinstance(player, ConditionedModel)
             player.exploring, self.player = True, player.eval()
             if parent:
                 inherit(model, parent.model)
@@ -67,8 +67,8 @@ class Rounds:
             if logged:
                 self.buffer = Buffer.of_data(logged).trimmed(method.buffer_episodes, "best")
             else:
-                wishes = {"target_return": method.exploration_return}
-                self.buffer = self._play(model, wishes, FIRST_ROUNDS)
+                asked = {"target_return": method.exploration_return}
+                self.buffer = self._play(model, asked, FIRST_ROUNDS)
             model.to(device).prepare(self.buffer.dataset(self.task))
             model.capturable = False  # the data changes with every round
             trainer = Trainer(model, device)
@@ -97,8 +97,8 @@ class Rounds:
             self._train(trainer, 0, report)
         while self._spent(trainer, self.taken) < 1:
             before, rng = self.taken, np.random.default_rng([self.job.seed, self.taken, 1])
-            wishes = method.exploration(self.buffer.dataset(self.task), rng)
-            played = self._play(model, wishes)
+            asked = method.exploration(self.buffer.dataset(self.task), rng)
+            played = self._play(model, asked)
             if self.taken != self.job.env_steps:  # else the budget has cut the episode short
                 self.earned = played.mean_return
             grown = self.buffer.joined(played)
@@ -106,7 +106,7 @@ class Rounds:
             model.prepare(self.buffer.dataset(self.task))
             self._train(trainer, before, report)
 
-    def _play(self, model: Model, wishes: dict[str, Any], rounds: int = 1) -> Buffer:
+    def _play(self, model: Model, asked: dict[str, Any], rounds: int = 1) -> Buffer:
         """Episodes with sampled actions, which never pass the budget."""
         self.player.load_state_dict(model.state_dict())
         left = self.job.env_steps - self.taken if self.job.env_steps else sys.maxsize
@@ -114,7 +114,7 @@ class Rounds:
         longest = int(self.buffer.arrays["lengths"].max()) if self.taken else self.horizon
         room = left // min(self.horizon, 2 * longest)
         count = max(1, min(rounds * self.method.round_episodes, room if rounds == 1 else room // 2))
-        runtime, request = partial(TorchRuntime, self.player), Request(**wishes)
+        runtime, request = partial(TorchRuntime, self.player), Request(**asked)
         task = self._task_now() if self.taken else self.task
         commands = commands_for(request, task, self.player.inputs(1), self.horizon)
         rollouts = Rollouts.of_runtime(task, runtime, self.environment, commands, self.horizon)
@@ -145,11 +145,11 @@ class Rounds:
 
     def _task_now(self) -> Task:
         """The scales stay, since the weights depend on them. What is within reach has changed."""
-        now, seen = Task.of(self.buffer.dataset(self.task)), self.task.observations
-        low = np.minimum(seen.min, now.observations.min).tolist()
-        high = np.maximum(seen.max, now.observations.max).tolist()
+        now, before = Task.of(self.buffer.dataset(self.task)), self.task.observations
+        low = np.minimum(before.min, now.observations.min).tolist()
+        high = np.maximum(before.max, now.observations.max).tolist()
         # In a task that never ends, the policy has not learned past the range that it is held to.
-        observations = seen if self.task.continuing else seen.replace(min=low, max=high)
+        observations = before if self.task.continuing else before.replace(min=low, max=high)
         return self.task.replace(
             best_returns=now.best_returns,
             outcomes=now.outcomes,

@@ -17,12 +17,12 @@ from seqrl.errors import SeqrlError
 from seqrl.files import user_path
 from seqrl.methods.conditioned.conditions import ScalarCondition
 from seqrl.methods.contract import Method, Model
+from seqrl.nn.parts import fixed_shapes
 from seqrl.policy.policy import Policy
 from seqrl.policy.prompting import acts_like, candidates, closest_task
 
 IN_THE_WEIGHTS = ("timestep_embedding", "return_encoding", "baseline")
 RETURN_UNITS = ("return_encoding", "discount")
-ADDED_PARTS = ("critic.", "floor.", "head.spread.")
 SLACK = 0.25  # how far past a policy's range of actions new data may go, as a share of it
 
 
@@ -49,6 +49,7 @@ class Transfer:
         # A task that the user chose must be among the data.
         if refusals and (not method.takes_several or (self.chosen and not any(self.kin))):
             raise refusals[0]
+        method.check_effect(self.datasets)
 
     def _kin(self, log: Log) -> Policy | None:
         parent, several = self.parent, self.method.takes_several
@@ -80,10 +81,7 @@ class Transfer:
                     return data
         return log.like(None)
 
-    def adopted(
-        self,
-        tasks: Sequence[Task],
-    ) -> list[Task]:
+    def adopted(self, tasks: Sequence[Task]) -> list[Task]:
         pairs = zip(tasks, self.kin, strict=True)
         return [_like(task, kin, self.method) if kin else task for task, kin in pairs]
 
@@ -94,7 +92,7 @@ class Transfer:
             if kin:
                 inherit(model, kin.model)
             if kin and same_rewards(kin.task.reading, task.reading):
-                # What predicts luck is fitted anew only for observations that it has not met.
+                # The baseline is fitted anew only for observations that it has not met.
                 old, new = (
                     np.subtract(x.observations.max, x.observations.min) for x in (kin.task, task)
                 )
@@ -113,17 +111,13 @@ def reopened(parent: Policy) -> Method:
             "with other data. Train anew, on all of the data."
         )
     fields = [*parent.config.provenance.get("left_open", ()), "target_return"]
-    return method.replace(**{x: None for x in fields if x in type(method).model_fields})
+    return method.merged({name: None if name in fields else x for name, x in method})
 
 
 def inherit(model: nn.Module, parent: nn.Module) -> None:
     """Parts for exploring and for the critic may come or go. Nothing else may change."""
     own, theirs = model.state_dict(), parent.state_dict()
-    shapes = [
-        {name: x.shape for name, x in tensors.items() if not name.startswith(ADDED_PARTS)}
-        for tensors in (own, theirs)
-    ]
-    if shapes[0] != shapes[1]:
+    if fixed_shapes(model) != fixed_shapes(parent):
         raise SeqrlError("Those settings change the network, and fine-tuning must keep its shape.")
     model.load_state_dict({name: theirs.get(name, x) for name, x in own.items()})
 
@@ -134,7 +128,7 @@ def keep_returns(model: nn.Module, parent: nn.Module, baseline: bool) -> None:
         [x for x in whole.modules() if isinstance(x, ScalarCondition)] for whole in (model, parent)
     )
     for new, old in zip(own, theirs, strict=True):
-        if all(getattr(new.settings, x) == getattr(old.settings, x) for x in RETURN_UNITS):
+        if all(getattr(new.returns, x) == getattr(old.returns, x) for x in RETURN_UNITS):
             new.keep(baseline)
 
 

@@ -1,4 +1,7 @@
-"""The methods by name. A saved policy holds one of these names, never an import path."""
+"""The methods by name. A saved policy holds one of these names, never an import path.
+
+The SlimDT model is in `conditioned/model.py`.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial

@@ -1,7 +1,7 @@
 """All that training, acting, evaluation and export know of a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -36,7 +36,8 @@ class Method(Record):
     """Whether its weights still hold after `prepare` has seen other data."""
 
     updates: PositiveInt | None = None
-    """How long to train when neither steps nor seconds are given. By default the data decides."""
+    """Gradient updates are the budget, unless steps or seconds are given. The data sets the
+    default."""
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
@@ -46,6 +47,9 @@ class Method(Record):
     def reading(self, data: Dataset) -> Dataset:
         """The data without spikes, and without any column that the policy must not see."""
         return without_spikes(data)
+
+    def check_effect(self, datasets: Sequence[Dataset] = ()) -> None:
+        """Refuse a field that the user set, and that training on `datasets` would ignore."""
 
     def fitted_to(self, data: Dataset) -> Self:
         """Refuse data that the method cannot use, and fill in what is left to the data."""
@@ -80,6 +84,21 @@ class Phase:
     @cached_property
     def parameters(self) -> list[Tensor]:
         return [x for o in self.optimizers for group in o.param_groups for x in group["params"]]
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    """How a built-in model draws its batches and trains its main weights."""
+
+    batch_size: int
+    input_noise: float
+    optimizers: Callable[[Iterable[Tensor], list[Tensor]], list[Optimizer]]
+    """From all of the weights, and the hidden matrices among them."""
+    schedule: Callable[[float], float]
+    max_gradient_norm: float | None
+
+    def phase(self, loss: Any, weights: Iterable[Tensor], hidden: list[Tensor]) -> Phase:
+        return Phase(loss, self.optimizers(weights, hidden), self.schedule, self.max_gradient_norm)
 
 
 class Trainable(nn.Module, ABC):
@@ -138,9 +157,9 @@ class Model(Trainable):
     @staticmethod
     def inputs_for(task: Task, batch: int) -> Tensors:
         """Those that every model reads: the observation, its media, and the legal choices."""
-        seen, choices = task.observation_space, sum(task.action_space.categories)
-        inputs = {"observation": torch.zeros(batch, seen.size)}
-        inputs |= {name: blank(leaf, batch) for name, leaf in seen.media.items()}
+        space, choices = task.observation_space, sum(task.action_space.categories)
+        inputs = {"observation": torch.zeros(batch, space.size)}
+        inputs |= {name: blank(leaf, batch) for name, leaf in space.media.items()}
         return inputs | ({"legal": torch.ones(batch, choices, dtype=torch.bool)} if choices else {})
 
     @abstractmethod

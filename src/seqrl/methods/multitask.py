@@ -1,19 +1,14 @@
 """One set of weights for several tasks."""
 
 from collections import ChainMap
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from seqrl.data.task import Task
-from seqrl.methods.contract import Model, Phase, Tensors, Trainable
+from seqrl.methods.contract import Model, Phase, Tensors, Trainable, TrainingSetup
 from seqrl.nn.optimizers import matrices
-
-if TYPE_CHECKING:
-    from seqrl.methods.training_settings import Trained
 
 
 class MultiTask(Trainable):
@@ -22,13 +17,11 @@ class MultiTask(Trainable):
     Every update takes an equal batch from each task, so a small dataset counts as a large one does.
     """
 
-    def __init__(self, settings: "Trained", tasks: Sequence[Task]) -> None:
+    def __init__(self, models: dict[str, Model], setup: TrainingSetup) -> None:
         super().__init__()
-        self.settings, self.names = settings, [task.name for task in tasks]
-        self.models: list[Model] = []
+        self.setup, self.names, self.models = setup, list(models), list(models.values())
         shared: dict[str, nn.Module] = {}
-        for task in tasks:
-            self.models.append(model := settings.replace(**task.settings).build(task))
+        for model in self.models:
             for kind, path in model.shared_parts():
                 model.set_submodule(path, shared.setdefault(kind, model.get_submodule(path)))
         self.tasks = nn.ModuleList(self.models)
@@ -48,7 +41,7 @@ class MultiTask(Trainable):
 
         weights = dict.fromkeys(x for first, *_ in each for x in first.parameters)
         hidden = matrices(self.models[0].get_submodule("backbone"))
-        return [self.settings.phase(loss, weights, hidden), *(x for own in each for x in own[1:])]
+        return [self.setup.phase(loss, weights, hidden), *(x for own in each for x in own[1:])]
 
 
 def _of_task(phase: Phase, index: int, name: str) -> Phase:

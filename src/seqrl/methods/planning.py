@@ -1,6 +1,6 @@
 """What the three planners share: their view of the data, and how a plan is valued."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -12,39 +12,38 @@ from seqrl.data.returns import ReturnExtrapolator, favoured, returns_to_go
 from seqrl.data.task import Task
 from seqrl.data.windows import WindowSampler
 from seqrl.errors import SeqrlError
-from seqrl.methods.contract import Model, Phase, Tensors
-from seqrl.methods.training_settings import Trained
+from seqrl.methods.contract import Model, Phase, Tensors, TrainingSetup
+from seqrl.methods.settings import Rules, Trained
 from seqrl.methods.value.state_values import Values
-from seqrl.nn.encoders import VectorEncoder
+from seqrl.nn.encoders import InputNoise, VectorEncoder
 from seqrl.nn.heads import WholeCounts
-from seqrl.records import NonNegative
-from seqrl.shards import normal_like
+from seqrl.records import NonNegative, Record
 
 LARGEST_ADVANTAGE = 10.0  # in their root mean square
 
 
 class Planner(Trained):
-    def fitted_to(self, data: Dataset) -> Self:
+    def from_data(self, data: Dataset) -> Rules:
         if data.observation_space.media:
             raise SeqrlError(
                 f"{self.name} plans future observations, and cannot generate images or text. Use "
                 "slimdt, or log the state as a flat vector of numbers."
             )
-        return super().fitted_to(data)
+        return {}
 
 
-class Appraising(Planner):
+class Ranking(Record):
     """For a planner that prefers the plans with the most return."""
 
     values: Literal["advantage", "return"] = "advantage"
-    """What plans are ranked by: the return as logged, or the sum of temporal-difference errors of
-    a learned value, which is the same return without the noise of later steps."""
+    """The value target ranks plans: the return as logged, or the sum of temporal-difference errors
+    of a learned value, which is the same return without the noise of later steps."""
     discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
-    """γ of that return."""
+    """The discount factor γ applies to that return."""
     termination_penalty: NonNegative = 0.0
-    """Taken off the reward of a step that terminates an episode, in the rewards' units."""
+    """The termination penalty is taken off an episode's terminal reward, in the rewards' units."""
     favour: Annotated[float, Field(ge=0, le=50)] = 5.0
-    """How strongly to prefer the better episodes when sampling. 0 draws all alike."""
+    """The inverse temperature of sampling prefers the better episodes. 0 draws all alike."""
 
     def weights(self, data: Dataset) -> np.ndarray | None:
         """[N] How often to draw each row."""
@@ -58,11 +57,12 @@ class Appraising(Planner):
 class PlanningModel(Model):
     """The encoders, the data and the inputs that every planner starts from."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, setup: TrainingSetup) -> None:
         super().__init__()
-        self.task, chosen = task, task.action_space
+        self.task, self.setup = task, setup
         self.encode = VectorEncoder.of(task.observation_space, task.observations)
-        self.choices, self.whole = sum(chosen.categories), WholeCounts(chosen)
+        self.choices, self.whole = sum(task.action_space.categories), WholeCounts(task.action_space)
+        self.input_noise = InputNoise(setup.input_noise, self.encode.continuous_size)
 
     def prepare(self, data: Dataset) -> None:
         device = self.encode.centre.device
@@ -72,11 +72,6 @@ class PlanningModel(Model):
 
     def states_at(self, rows: Tensor) -> Tensor:
         return self.encode(self.sampler.observations(rows))
-
-    def jitter(self, like: Tensor, deviation: float) -> Tensor:
-        """Input noise for encoded states. Categories get none."""
-        continuous = torch.arange(like.shape[-1], device=like.device) < self.encode.continuous_size
-        return normal_like(like) * continuous * (deviation * self.training)
 
     def inputs(self, batch: int) -> Tensors:
         return self.inputs_for(self.task, batch)
@@ -90,41 +85,34 @@ class PlanningModel(Model):
 class PlanValue(nn.Module):
     """The labels that a planner learns to rank plans by, and which rows it draws most."""
 
-    def __init__(self, settings: Appraising, state_size: int) -> None:
+    def __init__(self, ranking: Ranking, state_size: int) -> None:
         super().__init__()
-        self.settings = settings
-        learned = settings.values == "advantage"
-        self.values = Values(state_size, settings.discount) if learned else None
+        self.ranking, learned = ranking, ranking.values == "advantage"
+        self.values = Values(state_size, ranking.discount) if learned else None
 
     def prepare(self, data: Dataset, model: PlanningModel) -> None:
         assert data.rewards is not None
-        self.sampler, self.states_at = model.sampler, model.states_at
-        self.sampler.weigh(self.settings.weights(data))
+        self.sampler = model.sampler
+        self.sampler.weigh(self.ranking.weights(data))
         rewards = data.rewards.astype(np.float32)
-        rewards[data.ends[data.terminated] - 1] -= self.settings.termination_penalty
+        rewards[data.ends[data.terminated] - 1] -= self.ranking.termination_penalty
         data = data.replace(rewards=rewards)
         self.rewards = self.sampler.tensor(rewards)
         if self.values:
-            noise, noisy = self.settings.chosen("input_noise"), model.encode.continuous_size
-            self.values.prepare(data, self.sampler, model.states_at, noise, noisy)
+            self.values.prepare(data, self.sampler, lambda x, _: model.encode(x), model.input_noise)
         else:
-            returns = returns_to_go(data, np.zeros(data.episodes), self.settings.discount)
+            returns = returns_to_go(data, np.zeros(data.episodes), self.ranking.discount)
             self.returns = self.sampler.tensor(returns)
 
     @torch.no_grad()
     def advantages(self, first: Tensor, count: int) -> Tensor:
         """[B, count] Of the steps from rows `first` [B] on, and 0 past an episode's end."""
         assert self.values
-        steps = torch.arange(count + 1, device=first.device)
+        steps = torch.arange(count, device=first.device)
         rows = self.sampler.ahead(first[:, None], steps)
-        real = (rows - first[:, None] == steps)[:, :-1].to(self.values.centre.device)
-        advantages = self.values.advantages(rows[:, :-1], self.states_at(rows)) * real
+        real = (rows - first[:, None] == steps).to(self.values.centre.device)
+        advantages = self.values.advantages(rows) * real
         return advantages.clamp(-LARGEST_ADVANTAGE, LARGEST_ADVANTAGE)
 
     def phases(self) -> list[Phase]:
         return [self.values.phase()] if self.values else []
-
-
-def own_weights(model: nn.Module) -> list[Tensor]:
-    """All but those of the appraisal, which trains in a phase of its own."""
-    return [x for name, x in model.named_parameters() if not name.startswith("appraisal.")]

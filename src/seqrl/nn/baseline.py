@@ -1,4 +1,4 @@
-"""What a step's circumstances alone predict of its return: the luck in it."""
+"""A baseline b(s): the part of a step's return that its circumstances alone predict."""
 
 import torch
 import torch.nn.functional as F
@@ -35,7 +35,7 @@ class Baseline(nn.Module):
     def ignore_controlled(
         self, x: Tensor, actions: Tensor, later: Tensor, share: float = CONTROLLED
     ) -> None:
-        """Leave out inputs that `actions` move between `x` and `later`: those show skill, not luck.
+        """Leave out inputs that `actions` move between `x` and `later`: those show skill.
 
         What `x` alone predicts is taken off both sides first, since actions follow `x` too.
         """
@@ -60,14 +60,11 @@ class Baseline(nn.Module):
         ridge = len(y) * torch.eye(len(gram), device=x.device)
 
         def held_out_error(penalty: float) -> float:
-            return sum(
-                float(
-                    (f @ torch.linalg.solve(gram - g + penalty * ridge, moment - m) - t)
-                    .square()
-                    .sum()
-                )
-                for (f, t), g, m in zip(folds, grams, moments, strict=True)
-            )
+            error = 0.0
+            for (f, t), g, m in zip(folds, grams, moments, strict=True):
+                weights = torch.linalg.solve(gram - g + penalty * ridge, moment - m)
+                error += float((f @ weights - t).square().sum())
+            return error
 
         error, penalty = min((held_out_error(penalty), penalty) for penalty in PENALTIES)
         weights = torch.linalg.solve(gram + penalty * ridge, moment)

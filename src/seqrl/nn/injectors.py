@@ -63,10 +63,10 @@ class Product(nn.Module):
 
 
 class CrossAttention(nn.Module):
-    """Attention over the window, equations 12 and 13.
+    """Attention over the window, equations 12 and 13: E_s(s) + softmax(q kᵀ / √d) v.
 
     `from_condition` holds the roles, out of q, k and v, that the condition plays. States play the
-    rest.
+    rest. The paper has no `residual`, and so no first term.
     """
 
     pointwise = False
@@ -104,7 +104,9 @@ class CrossAttention(nn.Module):
 class Hybrid(nn.Module):
     """A blend that goes from a point-wise injector to a sequence-wise one as rewards get abrupt.
 
-    The conditions' last element is that abruptness. Training sets where the gate opens and how
+        (1 − g) smooth + g abrupt,    g = sigmoid(sharpness × log(jump / threshold))
+
+    The conditions' last element is that jump. Training sets where the gate opens and how
     sharply, but it can only ever open further for larger jumps.
     """
 

@@ -40,6 +40,12 @@ def adamw(parameters: Iterable[Tensor], rate: float, decay: float) -> torch.opti
     return torch.optim.AdamW(groups, fused=True, capturable=device.type == "cuda")
 
 
+def moving_average(averages: list[Any], weights: list[Any], rate: float) -> None:
+    """average ← average + rate (weight − average), for a target network or averaged weights."""
+    if averages:
+        torch._foreach_lerp_(averages, weights, rate)
+
+
 def warm_up(share: float, anneal: bool, spent: float) -> float:
     """A factor on the rate that rises over a `share` of the budget, then holds or falls."""
     if spent < share:

@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqrl.nn.encoders import brightness, channels_first, constant
+from seqrl.nn.encoders import constant
+from seqrl.nn.encoders.media import brightness, channels_first
 
 BINS = 1024
 SEPARATOR = 2 * BINS  # bytes and categories come first, and then the bins

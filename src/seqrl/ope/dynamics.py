@@ -14,11 +14,11 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.holdout import pieces
 from seqrl.data.sizes import check_features, step_numbers, thinned
 from seqrl.data.task import Statistics
-from seqrl.data.windows import WindowSampler
+from seqrl.data.windows import Transitions, TransitionSampler, WindowSampler
 from seqrl.methods.contract import Phase, Tensors, Trainable
 from seqrl.nn.baseline import SETTLING, Baseline
 from seqrl.nn.encoders import VectorEncoder, constant
-from seqrl.nn.heads import gaussian_nll
+from seqrl.nn.heads.regression import gaussian_nll
 from seqrl.nn.mlp import Ensemble
 from seqrl.nn.optimizers import annealed, optimizers
 from seqrl.nn.sampling import gumbel
@@ -57,32 +57,32 @@ class DynamicsEnsemble(Trainable):
     def __init__(self, data: Dataset) -> None:
         super().__init__()
         assert data.rewards is not None
-        seen, chosen, self.data = data.observation_space, data.action_space, data
+        space, action_space, self.data = data.observation_space, data.action_space, data
         check_features(data)
-        self.step_size = step_numbers(seen, chosen)
+        self.step_size = step_numbers(space, action_space)
         share = max(min(1, WIDE / self.step_size), FEWEST_TRANSITIONS / TRANSITIONS)
         self.fair_draws, self.ending_draws = (round(share * x) for x in (TRANSITIONS, ENDINGS))
-        states = Statistics.of(seen, data.observation_arrays)
-        actions = Statistics.of(chosen, data.action_arrays)
-        self.encode = VectorEncoder.of(seen, states)
-        self.encode_action = VectorEncoder.of(chosen, actions)
+        states = Statistics.of(space, data.observation_arrays)
+        actions = Statistics.of(action_space, data.action_arrays)
+        self.encode = VectorEncoder.of(space, states)
+        self.encode_action = VectorEncoder.of(action_space, actions)
         # A policy that runs away must be seen to, so states may go well past the logged ones.
-        room = np.subtract(states.max, states.min) * np.equal(seen.categories, 0)
-        self.low = constant(np.maximum(states.min - room, seen.low))
-        self.high = constant(np.minimum(states.max + room, seen.high))
+        room = np.subtract(states.max, states.min) * np.equal(space.categories, 0)
+        self.low = constant(np.maximum(states.min - room, space.low))
+        self.high = constant(np.minimum(states.max + room, space.high))
         self.sampler = WindowSampler(data, 1, 1, torch.device("cpu"))
-        self.rewards = self.sampler.tensor(data.rewards)
+        self.transitions = TransitionSampler(self.sampler, data, data.rewards)
+        self.rewards = self.transitions.rewards
         least, most = float(data.rewards.min()), float(data.rewards.max())
         # Costs can grow past the logged ones. Gains are not believed to.
         self.reward_range = least - (most - least) * (least < 0), most
         self.goes_on = torch.ones(data.steps, dtype=torch.bool)
         self.goes_on[data.ends - 1] = False
         self.endings = torch.from_numpy(data.ends[data.terminated] - 1)
-        self.ended = torch.zeros_like(self.goes_on).index_fill(0, self.endings, True)
 
         rows = torch.from_numpy(thinned(data.some_rows(), self.step_size))
-        outcomes = self._outcomes(rows)
-        spreads = outcomes[self.goes_on[rows] | ~self.goes_on.any()].std(0, correction=0)
+        outcomes = self._outcomes(batch := self.transitions.gather(rows))
+        spreads = outcomes[batch.observed | ~batch.observed.any()].std(0, correction=0)
         spreads[-1] = float(data.rewards.std())
         self.centre, self.spread = outcomes.mean(0) * (spreads > 0), spreads
         self.centre[-1] = float(data.rewards.mean())
@@ -103,34 +103,31 @@ class DynamicsEnsemble(Trainable):
         means, spreads, logits, ending = outputs.split(self.sizes, dim=-1)
         return Guess(means, 3.5 * spreads.tanh() - 2.5, logits, ending[..., 0])
 
-    def sample(self) -> Tensor:
-        """[M, n] Rows, the last of which are terminations: too rare to leave to chance."""
+    def sample(self) -> Transitions:
+        """[M, n] The last few are terminations, which are too rare to leave to chance."""
         rows = torch.stack([x[torch.randint(len(x), (self.fair_draws,))] for x in self.own_rows])
-        if not len(self.endings):
-            return rows
-        endings = self.endings[torch.randint(len(self.endings), (MEMBERS, self.ending_draws))]
-        return torch.cat([rows, endings], dim=1)
+        if len(self.endings):
+            endings = self.endings[torch.randint(len(self.endings), (MEMBERS, self.ending_draws))]
+            rows = torch.cat([rows, endings], dim=1)
+        return self.transitions.gather(rows)
 
-    def loss(self, rows: Tensor) -> tuple[Tensor, Tensors]:
-        sampler = self.sampler
-        guess = self(sampler.observations(rows), sampler.actions_at(rows))
-        ended = self.ended[rows].float()
-        loss = F.binary_cross_entropy_with_logits(guess.ending, ended)
+    def loss(self, batch: Transitions) -> tuple[Tensor, Tensors]:
+        guess, fair = self(batch.observations, batch.actions), np.s_[:, : self.fair_draws]
+        loss = F.binary_cross_entropy_with_logits(guess.ending, batch.terminations.float())
 
-        fair = rows[:, : self.fair_draws]
-        means, log_stds, logits = (x[:, : self.fair_draws] for x in guess[:3])
-        known = self.goes_on[fair][..., None].repeat(1, 1, means.shape[-1])
+        means, log_stds, logits = (x[fair] for x in guess[:3])
+        known = batch.observed[fair][..., None].repeat(1, 1, means.shape[-1])
         known[..., -1] = True
-        errors = means - self.standard_outcomes(fair)
+        errors = means - self._standardised(self._outcomes(batch)[fair])
         # Squared error in units of each element's own noise would ignore whatever is hard to fit.
-        surprise = gaussian_nll(errors.detach().square(), log_stds)
+        nll = gaussian_nll(errors.detach().square(), log_stds)
         weights = (-log_stds.detach()).exp().clamp(max=10)
-        loss = loss + (known * (weights * errors.square() + 0.02 * surprise)).mean()
+        loss = loss + (known * (weights * errors.square() + 0.02 * nll)).mean()
         if counts := self.encode.counts:
-            following = self.encode(sampler.observations(sampler.ahead(fair, 1)))
+            following = self.encode(batch.next_observations[fair])
             chances = torch.cat([x.log_softmax(-1) for x in logits.split(counts, -1)], -1)
             hits = (chances * following[..., self.encode.continuous_size :]).sum(-1)
-            loss = loss - (hits * self.goes_on[fair]).mean() / len(counts)
+            loss = loss - (hits * batch.observed[fair]).mean() / len(counts)
         return loss, {}
 
     def phases(self) -> list[Phase]:
@@ -172,21 +169,22 @@ class DynamicsEnsemble(Trainable):
         return torch.cat([means, guess.logits.sigmoid()], -1).var(0).mean(-1).sqrt()
 
     def standard_outcomes(self, rows: Tensor) -> Tensor:
-        return (self._outcomes(rows) - self.centre) / self.spread.clamp(min=1e-30)
+        return self._standardised(self._outcomes(self.transitions.gather(rows)))
 
-    def _outcomes(self, rows: Tensor) -> Tensor:
+    def _standardised(self, outcomes: Tensor) -> Tensor:
+        return (outcomes - self.centre) / self.spread.clamp(min=1e-30)
+
+    def _outcomes(self, batch: Transitions) -> Tensor:
         """The change in each continuous element, in its standard deviations, then the reward."""
-        pair = self.sampler.observations(torch.stack([rows, self.sampler.ahead(rows, 1)]))
-        now, then = self.encode(pair)[..., : self.encode.continuous_size]
-        return torch.cat([then - now, self.sampler.take(self.rewards, rows)[..., None].float()], -1)
+        changes = self.encode(batch.next_observations) - self.encode(batch.observations)
+        rewards = batch.rewards[..., None].float()
+        return torch.cat([changes[..., : self.encode.continuous_size], rewards], -1)
 
     def _beyond_control(self, rows: Tensor) -> Tensor:
-        sampler, rows = self.sampler, rows[:: max(1, len(rows) // 20_000)]
-        now, later = (
-            self.encode(sampler.observations(sampler.ahead(rows, x))) for x in (0, SETTLING)
-        )
+        batch = self.transitions.gather(rows[:: max(1, len(rows) // 20_000)], SETTLING)
+        now, later = self.encode(batch.observations), self.encode(batch.next_observations)
         finder = Baseline(self.encode.size)
-        actions, count = self.encode_action(sampler.actions_at(rows)), None
+        actions, count = self.encode_action(batch.actions), None
         while count != (count := int(finder.considered.sum())):  # what those move is moved too
             free = finder.considered.clone()
             finder.ignore_controlled(

@@ -1,20 +1,40 @@
 """Beam search over a trajectory model, for many episodes at once."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from seqrl.methods.autoregressive.trajectory_model import REWARD, STATE, VALUE, TrajectoryModel
+from seqrl.methods.planning import Ranking
 from seqrl.nn.attention import MASKED
 from seqrl.nn.sampling import draw
-
-if TYPE_CHECKING:
-    from seqrl.methods.autoregressive.trajectory_transformer import TrajectoryTransformer
+from seqrl.records import NonNegative, Positive, Record
 
 LAST = slice(-1, None)
+
+
+class Search(Record):
+    plan_steps: PositiveInt = 8
+    """The planning horizon is how many steps the search looks ahead."""
+    beams: PositiveInt = 4
+    """The beam width is the plans that survive each step of the search."""
+    expansions: PositiveInt = 4
+    """Expansions are the actions that each beam tries."""
+    temperature: Annotated[Positive, Field(ge=0.01)] = 1.0
+    """The sampling temperature applies to those actions. Below 1 they keep to what is likeliest."""
+    caution: NonNegative = 0.25
+    """The log-likelihood weight sets an action's log-probability beside the return. With 0 the
+    search takes any action, however odd, for a gain that may be the model's own error."""
+    nucleus: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Nucleus sampling draws actions from the likeliest bins that sum to this probability."""
+    ranked: bool = True
+    """Ranking keeps the plans with the most return. Without it, the first action tried is taken."""
+    cache: bool = True
+    """The key-value cache keeps tokens that were read. It changes the time, and not the plan."""
 
 
 @dataclass
@@ -61,24 +81,21 @@ class Beams:
 
 
 def search(
-    beams: Beams,
-    settings: "TrajectoryTransformer",
-    caution: Tensor,
-    noise: Tensor,
-    legal: Tensor | None,
+    beams: Beams, beam: Search, ranking: Ranking, unit: Tensor, noise: Tensor, legal: Tensor | None
 ) -> Tensor:
     """[B, depth + 1, D] The best plan of each episode, from the row that holds its present state.
 
     `noise` is [B, depth, beams × expansions, A]. `legal` [B, A, bins] limits the first action.
+    `unit` is that of the returns, which an action's log-probability is weighed against.
     """
     model, (batch, depth, tried, _) = beams.model, noise.shape
     acting = next(i for i, part in enumerate(model.groups) if part.start == model.action)
     episodes, width = torch.arange(batch)[:, None], 1
     hidden, earned = beams.read(acting - 1), noise.new_zeros(batch)
     # With caution, a beam's tries run from nearly the likeliest action to a free sample.
-    turns = torch.arange(tried) % settings.expansions
-    shares = ((turns + 1) / settings.expansions) ** (2 if settings.caution else 0)
-    temperatures = (settings.temperature * shares).repeat(batch)[:, None, None]
+    turns = torch.arange(tried) % beam.expansions
+    shares = ((turns + 1) / beam.expansions) ** (2 if beam.caution else 0)
+    temperatures = (beam.temperature * shares).repeat(batch)[:, None, None]
     for step in range(depth):
         copies = (episodes * width + torch.arange(tried) * width // tried).flatten()
         beams.keep(copies)
@@ -89,10 +106,10 @@ def search(
             if legal is not None and not step:
                 logits = torch.where(legal[:, own][copies], logits, MASKED)
             logits = logits.log_softmax(-1)
-            chances = _nucleus((logits / temperatures).softmax(-1), settings.nucleus)
+            chances = _nucleus((logits / temperatures).softmax(-1), beam.nucleus)
             bins = draw(chances, noise[:, step, :, own].flatten(0, 1))
             plausibility = logits.gather(-1, bins[..., None]).sum((1, 2))
-            earned = earned + caution * settings.discount**step * plausibility
+            earned = earned + beam.caution * unit * ranking.discount**step * plausibility
             beams.write(part, _centres(model, part, bins))
             hidden = beams.read(group)
 
@@ -108,12 +125,10 @@ def search(
             beams.write(part, values)
             outcome += means[:, : max(0, STATE - part.start)].unbind(1)
             if part.start <= VALUE < part.stop:
-                width = settings.beams if step < depth - 1 else 1
-                earned, scores = _returns(settings, earned, outcome[REWARD], outcome[VALUE], step)
+                width = beam.beams if step < depth - 1 else 1
+                earned, scores = _returns(ranking, earned, outcome[REWARD], outcome[VALUE], step)
                 best = scores.view(-1, tried).topk(width).indices
-                best = (
-                    episodes * tried + (best if settings.ranked else torch.arange(width))
-                ).flatten()
+                best = (episodes * tried + (best if beam.ranked else torch.arange(width))).flatten()
                 beams.keep(best)
                 earned = earned[best]
             if step < depth - 1 or group < acting - 1:
@@ -122,14 +137,14 @@ def search(
 
 
 def _returns(
-    settings: "TrajectoryTransformer", earned: Tensor, reward: Tensor, value: Tensor, step: int
+    ranking: Ranking, earned: Tensor, reward: Tensor, value: Tensor, step: int
 ) -> tuple[Tensor, Tensor]:
     """What each beam has earned so far, and its whole return up to a constant."""
-    weight = settings.discount**step
-    if settings.values == "advantage":
+    weight = ranking.discount**step
+    if ranking.values == "advantage":
         return earned + weight * value, earned + weight * value
     earned = earned + weight * reward
-    return earned, earned + weight * settings.discount * value
+    return earned, earned + weight * ranking.discount * value
 
 
 def _centres(model: TrajectoryModel, part: slice, bins: Tensor) -> Tensor:

@@ -6,12 +6,13 @@ No weight belongs to one task. Earlier steps, or a prompt before them, tell the 
 """
 
 import copy
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
@@ -19,17 +20,25 @@ from seqrl.data.returns import ReturnExtrapolator
 from seqrl.data.task import Task
 from seqrl.data.windows import WindowSampler
 from seqrl.errors import SeqrlError
-from seqrl.methods.contract import Model, Phase, Tensors
+from seqrl.methods.contract import Model, Phase, Tensors, TrainingSetup
 from seqrl.nn.attention import MASKED
+from seqrl.nn.backbones import Backbone
 from seqrl.nn.encoders import blank
 from seqrl.nn.heads import WholeCounts
 from seqrl.nn.optimizers import matrices
 from seqrl.nn.sampling import draw
 from seqrl.nn.tokens import BINS, SEPARATOR, VOCABULARY, Patches, Tokenizer
+from seqrl.records import Record
 from seqrl.shards import mean_of, uniform_like
 
-if TYPE_CHECKING:
-    from seqrl.methods.conditioned.generalist import Generalist
+
+class GatoSettings(Record):
+    context_tokens: PositiveInt = 1024
+    """The context length is the most scalar tokens in a window."""
+    prompt_share: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """Prompting begins this share of the windows of scalar tokens with part of another episode."""
+    expert_share: Annotated[float, Field(ge=0, le=1)] = 0.8
+    """Return filtering, for scalar tokens, drops episodes below this share of the expert's."""
 
 
 class Steps(NamedTuple):
@@ -58,32 +67,39 @@ class Steps(NamedTuple):
 class Gato(Model):
     exports = False
 
-    def __init__(self, settings: "Generalist", task: Task) -> None:
+    def __init__(
+        self,
+        task: Task,
+        gato: GatoSettings,
+        setup: TrainingSetup,
+        width: int,
+        build_backbone: Callable[[], Backbone],
+    ) -> None:
         super().__init__()
-        seen, chosen, width = task.observation_space, task.action_space, settings.chosen("width")
-        self.settings, self.task, self.media = settings, task, list(seen.media.values())
-        if max(*seen.categories, *chosen.categories, 0) > BINS:
+        space, actions = task.observation_space, task.action_space
+        self.task, self.gato, self.setup, self.media = task, gato, setup, list(space.media.values())
+        if max(*space.categories, *actions.categories, 0) > BINS:
             raise SeqrlError(f"Scalar tokens take at most {BINS} categories in an element.")
         sizes = [x.size if x.kind == "text" else Patches.count(x.shape) for x in self.media]
-        self.length = sum(sizes) + seen.size + 1 + chosen.size
-        self.context = min(settings.context_tokens // self.length, task.longest_episode + 1)
+        self.length = sum(sizes) + space.size + 1 + actions.size
+        self.context = min(gato.context_tokens // self.length, task.longest_episode + 1)
         if not self.context:
             raise SeqrlError(f"One step takes {self.length} tokens. Raise context_tokens.")
-        self.tokenize = Tokenizer(seen.categories, seen.low)
-        self.tokenize_action = Tokenizer(chosen.categories, chosen.low, task.action_bounds())
-        self.whole = WholeCounts(chosen)
+        self.tokenize = Tokenizer(space.categories, space.low)
+        self.tokenize_action = Tokenizer(actions.categories, actions.low, task.action_bounds())
+        self.whole = WholeCounts(actions)
         self.embed = nn.Embedding(VOCABULARY, width)
-        self.places = nn.Embedding(2 * settings.context_tokens, width)  # in a step; then steps back
+        self.places = nn.Embedding(2 * gato.context_tokens, width)  # in a step; then steps back
         self.patches = Patches(width) if any(x.kind == "image" for x in self.media) else None
-        self.backbone, self.output = settings.build_backbone(), nn.Linear(width, VOCABULARY)
+        self.backbone, self.output = build_backbone(), nn.Linear(width, VOCABULARY)
 
         self.prompt = nn.Module()
         empty = {
             "mask": torch.tensor(False),
-            "observations": torch.zeros(seen.size),
-            "actions": torch.zeros(chosen.size),
+            "observations": torch.zeros(space.size),
+            "actions": torch.zeros(actions.size),
         }
-        empty |= {name: blank(x) for name, x in seen.media.items()}
+        empty |= {name: blank(x) for name, x in space.media.items()}
         for name, step in empty.items():
             self.prompt.register_buffer(name, step.expand(1, self.context, *step.shape).clone())
 
@@ -112,7 +128,7 @@ class Gato(Model):
         add(self.embed(F.pad(self.tokenize(steps.observations), (0, 1), value=SEPARATOR)))
         actions = self.tokenize_action(steps.actions)
         add(self.embed(actions), actions)
-        back = self.settings.context_tokens + torch.arange(count - 1, -1, -1, device=device)
+        back = self.gato.context_tokens + torch.arange(count - 1, -1, -1, device=device)
         tokens = (
             torch.cat(embedded, 2) + self.places.weight[: self.length] + self.places(back)[:, None]
         )
@@ -123,13 +139,9 @@ class Gato(Model):
         best = 0
         if data.returns is not None and not data.continuing:
             extrapolator = ReturnExtrapolator(data, self.task.horizon)
-            returns = np.where(
-                extrapolator.reliable, extrapolator.returns, extrapolator.returns.min()
-            )
-            kept, best = (
-                _expert_episodes(returns, self.settings.expert_share),
-                int(returns.argmax()),
-            )
+            returns = extrapolator.returns
+            returns = np.where(extrapolator.reliable, returns, returns.min())
+            kept, best = _expert_episodes(returns, self.gato.expert_share), int(returns.argmax())
             self.sampler.weigh(np.repeat(1.0 * kept, data.lengths))
         self._set_prompt(data.episode(best))
 
@@ -141,14 +153,14 @@ class Gato(Model):
 
     def sample(self) -> Steps:
         """A prompt fills a window's first steps. Half of the prompts are an episode's end."""
-        sampler, count = self.sampler, self.settings.chosen("batch_size")
+        sampler, count = self.sampler, self.setup.batch_size
         rows, others = sampler.draw_rows(count), sampler.draw_rows(count)
         chance, kind, length = uniform_like(rows[:, None].expand(-1, 3), torch.float32).T
         others = torch.where(kind < 0.5, sampler.ahead(others, sampler.rows), others)
         own = _steps(sampler, rows)
         places = torch.arange(self.context, device=rows.device)
         late = (places >= (length * self.context).floor()[:, None]).to(sampler.device)
-        plain = (chance >= self.settings.prompt_share)[:, None].to(sampler.device)
+        plain = (chance >= self.gato.prompt_share)[:, None].to(sampler.device)
         return own.where(plain | (late & own.mask), _steps(sampler, others))
 
     def loss(self, steps: Steps) -> tuple[Tensor, Tensors]:
@@ -161,7 +173,7 @@ class Gato(Model):
 
     def phases(self) -> list[Phase]:
         hidden = matrices(self.backbone)
-        return [self.settings.phase(self.loss, self.parameters(), hidden)]
+        return [self.setup.phase(self.loss, self.parameters(), hidden)]
 
     def inputs(self, batch: int) -> Tensors:
         size = self.task.action_space.size
@@ -200,7 +212,7 @@ class Gato(Model):
             if count:
                 logits = torch.where(inputs["legal"][:, offset : offset + count], logits, MASKED)
             ids.append(first + draw(logits.softmax(-1), inputs["noise"][:, i]))
-            places = self.places.weight[[self.length - size + i, self.settings.context_tokens]]
+            places = self.places.weight[[self.length - size + i, self.gato.context_tokens]]
             tokens, offset = (self.embed(ids[-1]) + places.sum(0))[:, None], offset + count
         return self.tokenize_action.decode(torch.stack(ids, 1))
 

@@ -9,21 +9,17 @@ its output predicts the next group. No token is shown a value, which would give 
 """
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from seqrl.data.task import Task
+from seqrl.methods.settings import Blocks
 from seqrl.nn.attention import MASKED
-from seqrl.nn.backbones import MIXERS, Shape, Stack
 from seqrl.nn.bins import Bins
 from seqrl.nn.dropout import Dropout
 from seqrl.nn.encoders import VectorEncoder, constant
-
-if TYPE_CHECKING:
-    from seqrl.methods.autoregressive.trajectory_transformer import TrajectoryTransformer
 
 REWARD, VALUE, STATE = 0, 1, 2  # places in a row
 
@@ -35,20 +31,17 @@ class TrajectoryModel(nn.Module):
     continuous states are predicted as changes. A plan then takes 2 passes a step instead of D.
     """
 
-    def __init__(self, settings: "TrajectoryTransformer", task: Task) -> None:
+    def __init__(self, task: Task, blocks: Blocks, scalar: bool, count: int, context: int) -> None:
+        """`count` is the bins of each number, and `context` the rows in a window."""
         super().__init__()
-        seen, chosen, width, count = (
-            task.observation_space,
-            task.action_space,
-            settings.width,
-            settings.bins,
-        )
-        self.action, self.size = STATE + seen.size, STATE + seen.size + chosen.size
-        self.scalar, self.context = settings.tokens == "scalar", settings.context
+        space, actions, width = task.observation_space, task.action_space, blocks.width
+        assert width
+        self.action, self.size = STATE + space.size, STATE + space.size + actions.size
+        self.scalar, self.context = scalar, context
         ends = list(range(self.size + 1)) if self.scalar else [0, self.action, self.size]
         self.groups = [slice(*pair) for pair in pairwise(ends)]
-        self.categories = np.array([0, 0, *seen.categories, *chosen.categories])
-        self.first = np.array([0, 0, *seen.low, *chosen.low])
+        self.categories = np.array([0, 0, *space.categories, *actions.categories])
+        self.first = np.array([0, 0, *space.low, *actions.low])
         places = np.arange(self.size)
         is_state = (places >= STATE) & (places < self.action)
         self.changes = constant(is_state & (self.categories == 0) & (not self.scalar))
@@ -69,23 +62,12 @@ class TrajectoryModel(nn.Module):
             )
             self.embedders = nn.ModuleList(nn.Linear(x.size, width) for x in self.encoders)  # type: ignore[arg-type]
         tokens = len(self.groups)
-        absolute = settings.backbone == "attention"  # the others know only distances
+        absolute = blocks.backbone == "attention"  # the others know only distances
         self.positions = (
             nn.Parameter(torch.zeros(self.context * tokens, width)) if absolute else None
         )
-        self.dropout = Dropout(settings.dropout)
-        shape = Shape(
-            width=width,
-            layers=settings.layers,
-            heads=settings.heads,
-            span=max(2, tokens),
-            tokens_per_step=1,
-            expansion=settings.expansion,
-            activation=settings.activation,
-            dropout=settings.dropout,
-            norm_eps=1e-5,
-        )
-        self.backbone = Stack(shape, MIXERS[settings.backbone])
+        self.dropout = Dropout(blocks.dropout)
+        self.backbone = blocks.build_stack(span=max(2, tokens), tokens_per_step=1)
         self.heads = nn.ModuleList(
             nn.Linear(width, (x.stop - x.start) * count) for x in self.groups
         )

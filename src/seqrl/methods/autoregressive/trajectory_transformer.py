@@ -1,7 +1,6 @@
 """The Trajectory Transformer (Janner et al., 2021): a model of whole steps, and a search."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -9,26 +8,20 @@ import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.known_tasks import check_known
 from seqrl.data.sizes import thinned
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
-from seqrl.methods.autoregressive.beam_search import Beams, search
+from seqrl.methods.autoregressive.beam_search import Beams, Search, search
 from seqrl.methods.autoregressive.trajectory_model import STATE, VALUE, TrajectoryModel
-from seqrl.methods.conditioned.settings import BackboneName, check_heads
-from seqrl.methods.contract import Model, Phase, Tensors
-from seqrl.methods.planning import (
-    LARGEST_ADVANTAGE,
-    Appraising,
-    PlanningModel,
-    PlanValue,
-    own_weights,
-)
+from seqrl.methods.contract import Model, Phase, Tensors, TrainingSetup
+from seqrl.methods.planning import LARGEST_ADVANTAGE, Planner, PlanningModel, PlanValue, Ranking
+from seqrl.methods.settings import BackboneName, Blocks, Needs
 from seqrl.nn.encoders import constant
 from seqrl.nn.optimizers import cosine, matrices
-from seqrl.records import NonNegative, Positive, Share
+from seqrl.nn.parts import main_weights
 from seqrl.shards import normal_like
 
 ACTION_WEIGHT = 5.0
@@ -36,66 +29,29 @@ FINEST = 0.03  # bins of advantages are even within this, and grow geometrically
 MOST_BINS, MOST_CLASSES = 1000, 100_000
 
 
-class TrajectoryTransformer(Appraising):
+class TrajectoryTransformer(Search, Ranking, Blocks, Planner):
     """Predicts states, actions, rewards and values, and searches for the best of those futures."""
 
     name = "trajectory-transformer"
-    acting_fields = (
-        "plan_steps",
-        "beams",
-        "expansions",
-        "temperature",
-        "caution",
-        "nucleus",
-        "ranked",
-        "cache",
-    )
+    acting_fields = tuple(Search.model_fields)
 
     tokens: Literal["grouped", "scalar"] = "grouped"
-    """Two tokens a step, one for the state and one for the action, or one for each number."""
+    """Tokenisation gives a step two tokens, for its state and action, or one for each number."""
     bins: Annotated[int, Field(ge=4, le=MOST_BINS)] = 32
-    """Classes of each number. It is raised to fit a categorical one."""
+    """Bins are the classes of each number. The default is raised to fit a categorical one."""
     backbone: BackboneName = "local-attention"
-    """What mixes the tokens."""
+    """The backbone mixes the tokens over time."""
     width: PositiveInt = 128
-    """Size of each token."""
-    layers: PositiveInt = 2
-    """Blocks in the backbone."""
-    heads: PositiveInt = 1
-    """Attention heads. They must divide the width."""
-    expansion: PositiveInt = 2
-    """Width of each block's hidden layer, as a multiple of the width."""
-    activation: Literal["relu", "gelu"] = "relu"
-    """Of that hidden layer."""
-    dropout: Share = 0.0
-    """Dropout rate on embeddings, attention and residual branches."""
+    """The model width is the size of each token."""
     gpt_schedule: bool = False
-    """Train as GPT does: AdamW's second moment at 0.95, and a cosine decay to a tenth."""
+    """GPT's schedule has AdamW's second moment at 0.95, and a cosine decay to a tenth."""
     context: Annotated[int, Field(ge=2)] = 3
-    """Steps in a training window."""
+    """The context length is the steps in a training window."""
     history: NonNegativeInt = 1
-    """Past steps that a search starts from."""
-    plan_steps: PositiveInt = 8
-    """How far the search looks ahead."""
-    beams: PositiveInt = 4
-    """Plans that survive each step of the search."""
-    expansions: PositiveInt = 4
-    """Actions that each of them tries."""
-    temperature: Annotated[Positive, Field(ge=0.01)] = 1.0
-    """Of those actions. Below 1 they keep to what is likeliest."""
-    caution: NonNegative = 0.25
-    """The weight of an action's log-probability beside the return. With 0 the search takes any
-    action, however odd, for a gain that may be the model's own error."""
-    nucleus: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """They come from the likeliest bins that together have this much probability."""
-    ranked: bool = True
-    """Keep the plans with the most return. Otherwise it takes the first action that it tries."""
-    cache: bool = True
-    """Keep the keys and values of tokens that were read. It changes the time, and not the plan."""
+    """The history is the past steps that a search starts from."""
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
-        check_heads(self.width, self.heads)
         if self.history > self.context - 2:
             raise SeqrlError(
                 f"context ({self.context}) must hold the history ({self.history}), this step "
@@ -105,24 +61,22 @@ class TrajectoryTransformer(Appraising):
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
-        check_known(task)
         network = {"backbone": "attention", "layers": 4, "heads": 4, "expansion": 4, "dropout": 0.1}
         tokens = {"tokens": "scalar", "bins": 100, "context": 10, "activation": "gelu"}
         training = {"batch_size": 256, "learning_rate": 6e-4, "weight_decay": 0.1, "muon": False}
         data = {"values": "return", "termination_penalty": 100, "favour": 0, "input_noise": 0}
         depth, beams = (5, 32) if task == "halfcheetah" else (15, 128)
         plan = {"history": 5, "plan_steps": depth, "beams": beams, "expansions": 2, "nucleus": 0.4}
-        return cls.merged(
-            network,
-            tokens,
-            training,
-            data,
-            plan,
-            caution=0,
-            gpt_schedule=True,
-            max_gradient_norm=1,
-            updates=195_000,
-        )
+        rest = {"caution": 0, "gpt_schedule": True, "max_gradient_norm": 1, "updates": 195_000}
+        return cls.as_preset(task, network, tokens, training, data, plan, rest)
+
+    @property
+    def window_shape(self) -> tuple[int, int]:
+        return self.context, 1
+
+    def needs(self, datasets: Sequence[Dataset]) -> Needs:
+        yield "heads", "attention", "attention" in self.backbone
+        yield "anneal", "the linear schedule, which gpt_schedule replaces", not self.gpt_schedule
 
     def fitted_to(self, data: Dataset) -> Self:
         self.check_rewards(data)
@@ -133,20 +87,41 @@ class TrajectoryTransformer(Appraising):
                 f"A step would have {len(categories):,} numbers of {bins:,} classes. The limits "
                 f"are {MOST_BINS:,} for one and {MOST_CLASSES:,} in all. Use slimdt."
             )
+        if bins > self.bins and "bins" in self.model_fields_set:
+            raise SeqrlError(f"bins is {self.bins}, but an element has {bins} classes. Raise it.")
         return super().fitted_to(data).replace(bins=bins)
 
     def build(self, task: Task) -> Model:
-        return SearchingModel(self, task)
+        scalar, groups = self.tokens == "scalar", (self.values_of(Search), self.values_of(Ranking))
+        model = TrajectoryModel(task, self.values_of(Blocks), scalar, self.bins, self.context)
+        return SearchingModel(task, self.training_setup, model, self.history, *groups)
+
+    def build_optimizers(self, weights: Iterable[Tensor], hidden: list[Tensor]) -> list[Optimizer]:
+        optimizers = super().build_optimizers(weights, hidden)
+        for group in optimizers[0].param_groups if self.gpt_schedule else ():
+            group["betas"] = (0.9, 0.95)
+        return optimizers
+
+    def rate_factor(self, spent: float) -> float:
+        return cosine(self.warmup, spent) if self.gpt_schedule else super().rate_factor(spent)
 
 
 class SearchingModel(PlanningModel):
     exports = False  # the whole search is written out, which takes too long to do unasked
 
-    def __init__(self, settings: TrajectoryTransformer, task: Task) -> None:
-        super().__init__(task)
-        self.settings, self.model = settings, TrajectoryModel(settings, task)
-        self.appraisal = PlanValue(settings, self.encode.size)
-        self.offsets = constant(np.arange(settings.context) - settings.history, torch.long)
+    def __init__(
+        self,
+        task: Task,
+        setup: TrainingSetup,
+        model: TrajectoryModel,
+        history: int,
+        beam: Search,
+        ranking: Ranking,
+    ) -> None:
+        super().__init__(task, setup)
+        self.model, self.history, self.beam, self.ranking = model, history, beam, ranking
+        self.appraisal, self.bins = PlanValue(ranking, self.encode.size), model.bins.used.shape[1]
+        self.offsets = constant(np.arange(model.context) - history, torch.long)
         places, first_action = np.arange(self.model.size), self.model.action
         self.is_action = constant(places >= first_action, torch.bool)
         noisy = (places >= STATE) & (places < first_action) & (self.model.categories == 0)
@@ -178,9 +153,7 @@ class SearchingModel(PlanningModel):
                 model.bins.place(i, model.first[i] + np.arange(count))
             elif i == VALUE and self.appraisal.values:
                 widest = np.arcsinh(LARGEST_ADVANTAGE / FINEST)
-                model.bins.place(
-                    i, FINEST * np.sinh(np.linspace(-widest, widest, self.settings.bins))
-                )
+                model.bins.place(i, FINEST * np.sinh(np.linspace(-widest, widest, self.bins)))
             else:
                 model.bins.fit(
                     i, numbers[:, i], exact_zero=i < STATE and bool(data.terminated.any())
@@ -197,28 +170,21 @@ class SearchingModel(PlanningModel):
         returns, rewards = (
             self.sampler.take(x, rows) for x in (self.appraisal.returns, self.appraisal.rewards)
         )
-        return (returns - rewards) / self.settings.discount
+        return (returns - rewards) / self.ranking.discount
 
     def sample(self) -> tuple[Tensor, Tensor, Tensor]:
         """Rows [B, K, D], which of them are not padding, and the weight of each number's loss.
 
         After a termination the state stays as it is, and earns nothing.
         """
-        sampler, present = self.sampler, self.sampler.draw_rows(self.settings.chosen("batch_size"))
+        sampler, present = self.sampler, self.sampler.draw_rows(self.setup.batch_size)
         episodes = sampler.episodes_of(present)[:, None]
         starts, ends = sampler.starts[episodes], sampler.ends[episodes]
         wanted = present[:, None] + self.offsets.to(present)
         at, before = (x.clamp(starts, ends - 1) for x in (wanted, wanted - 1))
         rows = self.rows_at(at, before)
-        begun, acts, followed, stopped = (
-            x.to(rows.device)
-            for x in (
-                wanted >= starts,
-                wanted < ends,
-                before == wanted - 1,
-                self.terminated[episodes],
-            )
-        )
+        flags = wanted >= starts, wanted < ends, before == wanted - 1, self.terminated[episodes]
+        begun, acts, followed, stopped = (x.to(rows.device) for x in flags)
         if self.appraisal.values:
             values = self.appraisal.advantages(before[:, 1:].flatten(), 1).view(len(rows), -1)
             rows[:, 1:, VALUE] = values
@@ -235,61 +201,56 @@ class SearchingModel(PlanningModel):
 
     def loss(self, batch: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensors]:
         rows, mask, weights = batch
-        noise = self.settings.chosen("input_noise") * self.training
+        noise = self.setup.input_noise * self.training
         shown = rows + noise * self.spreads * normal_like(rows[:, :1])
         losses = self.model.losses(rows, shown, mask) * weights
         on_actions = (losses * self.is_action).sum() / (weights * self.is_action).sum()
         return losses.sum() / (weights > 0).sum(), {"action_loss": on_actions}
 
     def phases(self) -> list[Phase]:
-        hidden = matrices(self.model.backbone)
-        phase = self.settings.phase(self.loss, own_weights(self), hidden)
-        if self.settings.gpt_schedule:
-            for group in phase.optimizers[0].param_groups:
-                group["betas"] = (0.9, 0.95)
-            phase = replace(phase, schedule=partial(cosine, self.settings.warmup))
+        phase = self.setup.phase(self.loss, main_weights(self), matrices(self.model.backbone))
         return [phase, *self.appraisal.phases()]
 
     def inputs(self, batch: int) -> Tensors:
-        settings, size = self.settings, self.task.action_space.size
-        draws = settings.plan_steps * settings.beams * settings.expansions * size
+        beam, size = self.beam, self.task.action_space.size
+        draws = beam.plan_steps * beam.beams * beam.expansions * size
         inputs = super().inputs(batch) | {"noise": torch.zeros(batch, draws)}
-        inputs |= {"previous_action": torch.zeros(batch, size)} if settings.history else {}
+        inputs |= {"previous_action": torch.zeros(batch, size)} if self.history else {}
         return inputs | ({"reward": torch.zeros(batch, 1)} if self.model.scalar else {})
 
     def initial_state(self, batch: int) -> Tensors:
-        state = self.plan_state(batch, self.settings.plan_steps + 1, with_actions=True)
-        if self.settings.history:
-            state["past"] = torch.zeros(batch, self.settings.history, self.model.size)
+        state = self.plan_state(batch, self.beam.plan_steps + 1, with_actions=True)
+        if self.history:
+            state["past"] = torch.zeros(batch, self.history, self.model.size)
         return state | {"step": torch.zeros(batch, 1)}
 
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
-        settings, model, new = self.settings, self.model, {"step": state["step"] + 1}
+        beam, model, new = self.beam, self.model, {"step": state["step"] + 1}
         reward = inputs.get("reward", 0 * state["step"])
         rows = torch.cat([reward, 0 * reward, inputs["observation"]], dim=1)
         rows = F.pad(rows, (0, model.size - model.action))[:, None]
-        if settings.history:
+        if self.history:
             latest = torch.cat([state["past"][:, -1, : model.action], inputs["previous_action"]], 1)
             rows = torch.cat([state["past"][:, :-1], latest[:, None], rows], dim=1)
             new["past"] = rows[:, 1:]
-        mask = state["step"] + self.offsets[: settings.history + 1] >= 0
-        noise = inputs["noise"].unflatten(1, (settings.plan_steps, -1, model.size - model.action))
-        beams = Beams(model, rows, mask, settings.cache)
-        plan = search(beams, settings, settings.caution * self.unit, noise, self.legal_bins(inputs))
+        mask = state["step"] + self.offsets[: self.history + 1] >= 0
+        noise = inputs["noise"].unflatten(1, (beam.plan_steps, -1, model.size - model.action))
+        beams = Beams(model, rows, mask, beam.cache)
+        plan = search(beams, beam, self.ranking, self.unit, noise, self.legal_bins(inputs))
         # The search stops at a state. Its row repeats the action before it.
         actions = torch.cat([plan[:, :-1], plan[:, -2:-1]], dim=1)[..., model.action :]
         within = torch.minimum(torch.maximum(actions, self.low), self.high)
         actions = torch.where(model.continuous[model.action :], within, actions)
         new["plan_actions"] = self.whole(actions)
         new["plan_observations"] = plan[..., STATE : model.action]
-        new["plan_steps"] = torch.arange(settings.plan_steps + 1) + 0 * state["step"]
+        new["plan_steps"] = torch.arange(beam.plan_steps + 1) + 0 * state["step"]
         return new["plan_actions"][:, 0], new
 
     def legal_bins(self, inputs: Tensors) -> Tensor | None:
         """[B, A, bins]"""
         if not self.choices:
             return None
-        counts, bins = self.task.action_space.categories, self.settings.bins
+        counts, bins = self.task.action_space.categories, self.bins
         flags = iter(inputs["legal"].float().split([x for x in counts if x], dim=1))
         every = torch.ones_like(inputs["noise"][:, :1]).expand(-1, bins)
         return (

@@ -1,14 +1,15 @@
 """SlimDT with its variant left open. `learning/auto.py` tries the candidates."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from seqrl.data.dataset import Dataset
 from seqrl.errors import SeqrlError
-from seqrl.methods.conditioned.injected import Injector, Placement
-from seqrl.methods.conditioned.settings import BackboneName
+from seqrl.methods.conditioned.settings import Injector, Placement
 from seqrl.methods.conditioned.slimdt import SlimDT
+from seqrl.methods.settings import BackboneName
 
 ABRUPT = 0.5  # the share of the variance in rewards that changes from one step to the next
 OPEN = ("injector", "placement", "backbone", "critic")
@@ -30,15 +31,21 @@ class Auto(SlimDT):
     name = "auto"
 
     injector: Injector | None = None  # type: ignore[assignment]
-    """How the return enters the model."""
+    """The injector merges the return into the state."""
     placement: Placement | None = None  # type: ignore[assignment]
-    """Where the injector sits, relative to the backbone."""
-    backbone: BackboneName | None = None  # type: ignore[assignment]
-    """What mixes the steps over time."""
+    """The placement puts the injector before the backbone, after it, or in both places."""
+    backbone: BackboneName | None = None
+    """The backbone mixes the steps over time."""
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         raise SeqrlError("auto has no paper preset. Leave the preset out, or use slimdt.")
+
+    def unused_fields(self, datasets: Sequence[Dataset]) -> dict[str, str]:
+        """The fields that no candidate reads."""
+        methods = [x.method for data in datasets for x in self.candidates(data)]
+        each = [method.unused_fields(datasets) for method in methods]
+        return {k: x for own in each for k, x in own.items() if all(k in other for other in each)}
 
     def candidates(self, data: Dataset) -> list[Candidate]:
         """The default, and then variants of it, those that the data speaks for first."""
@@ -55,9 +62,8 @@ class Auto(SlimDT):
         ]
         across = {"injector": "q-kv", "placement": "before", "backbone": "attention"}
         if abrupt:
-            ideas.insert(
-                2, (across, "the rewards jump, which the paper meets with cross-attention")
-            )
+            why = "the rewards jump, which the paper meets with cross-attention"
+            ideas.insert(2, (across, why))
         fixed = {name: x for name, x in self if x is not None or name not in OPEN}
         if self.target_return is not None:
             fixed.setdefault("critic", False)

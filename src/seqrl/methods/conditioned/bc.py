@@ -1,6 +1,6 @@
 """Behaviour cloning: the same model with no condition."""
 
-from seqrl.methods.conditioned.settings import Conditioned
+from seqrl.methods.conditioned.method import Conditioned
 
 
 class BC(Conditioned):

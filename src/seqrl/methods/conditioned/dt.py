@@ -1,6 +1,7 @@
 """The Decision Transformer (Chen et al., 2021)."""
 
-from seqrl.methods.conditioned.settings import BackboneName, ReturnConditioned
+from seqrl.methods.conditioned.method import ReturnConditioned
+from seqrl.methods.settings import BackboneName
 
 
 class DT(ReturnConditioned):
@@ -9,9 +10,9 @@ class DT(ReturnConditioned):
     name = "dt"
 
     backbone: BackboneName = "attention"
-    """What mixes the steps over time. All but full attention act at a constant cost."""
+    """The backbone mixes the steps over time. All but full attention act at a constant cost."""
     action_tokens: bool = True
-    """Show the model its earlier actions."""
+    """Action tokens show the model its earlier actions."""
 
     @property
     def own_token(self) -> bool:

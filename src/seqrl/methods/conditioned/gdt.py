@@ -1,5 +1,6 @@
 """The Generalized Decision Transformer (Furuta et al., 2022): any statistic of the future."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
@@ -10,7 +11,6 @@ from torch import Tensor, nn
 
 from seqrl.data.columns import Columns, find_columns, values_of
 from seqrl.data.dataset import Dataset
-from seqrl.data.known_tasks import check_known
 from seqrl.data.returns import ReturnExtrapolator, running_total
 from seqrl.data.sizes import thinned
 from seqrl.data.spaces import Leaf, Space
@@ -18,9 +18,10 @@ from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
 from seqrl.errors import SeqrlError
 from seqrl.methods.conditioned.conditions import Condition, Features
-from seqrl.methods.conditioned.injected import Injected
-from seqrl.methods.conditioned.settings import PAPER
+from seqrl.methods.conditioned.method import PAPER, Conditioned
+from seqrl.methods.conditioned.settings import Injection
 from seqrl.methods.contract import Tensors
+from seqrl.methods.settings import Needs, Rules
 from seqrl.nn.encoders import VectorEncoder
 from seqrl.nn.mlp import Mlp
 from seqrl.shards import uniform_like
@@ -29,62 +30,72 @@ GLIMPSES = 16  # states that stand for an episode in training
 KEPT = 256  # states of the best episode that a policy keeps, as its default demonstration
 
 
-class GDT(Injected):
+class GDT(Injection, Conditioned):
     """Matches the histogram of a feature, or imitates one demonstration."""
 
     name = "gdt"
     trains_further = False
 
     summary: Literal["histogram", "learned"] | None = None
-    """What the policy is told of the episode. By default a histogram, if there is a feature."""
+    """The hindsight statistic sums up the episode. With a feature, the default is a histogram."""
     feature: Columns | None = None
-    """For a histogram: reward (the default), or one column of the observation."""
+    """The feature of a histogram is the reward (the default), or one column of the observation."""
     bins: Annotated[int, Field(ge=2, le=1000)] = 30
-    """Equal parts of the feature's range."""
+    """Histogram bins are equal parts of the feature's range."""
     summary_size: PositiveInt = 16
-    """Numbers in a learned summary."""
+    """The embedding size is the count of numbers in a learned summary."""
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         """The Categorical DT."""
-        check_known(task)
-        return cls.merged(PAPER, {"batch_size": 64, "norm_eps": 1e-5}, injector="token")
+        return cls.as_preset(task, PAPER, {"batch_size": 64, "norm_eps": 1e-5}, injector="token")
 
-    def fitted_to(self, data: Dataset) -> Self:
+    def summary_of(self, data: Dataset) -> str:
         featureless = self.feature is None and data.rewards is None
-        summary = self.summary or ("learned" if featureless else "histogram")
+        return self.summary or ("learned" if featureless else "histogram")
+
+    def needs(self, datasets: Sequence[Dataset]) -> Needs:
+        for field, kind in (("bins", "histogram"), ("summary_size", "learned")):
+            kinds = [self.summary_of(data) for data in datasets] or [self.summary or kind]
+            yield field, f"the summary {kind}", kind in kinds
+
+    def from_data(self, data: Dataset) -> Rules:
+        summary = self.summary_of(data)
         if summary == "learned" and self.feature is not None:
             raise SeqrlError("A learned summary reads whole observations. Leave out feature.")
         if summary == "learned" and not data.observation_space.size:
             raise SeqrlError(
                 "A learned summary cannot read images or text. Use a histogram of the reward."
             )
-        return super().fitted_to(data).replace(summary=summary)
+        return {"summary": lambda: summary}
 
     def task_of(self, data: Dataset) -> Task:
         leaf = Leaf.of("box", (self.summary_size,), "float32", -np.inf, np.inf)
         if self.summary == "histogram":
-            edges = self.edges(data)
+            edges = bin_edges(data, self.feature, self.bins)
             names = [f"{low:.6g} to {high:.6g}" for low, high in pairwise(edges)]
             leaf = Leaf.of("box", (self.bins,), "float32", 0, np.inf, names=names)
         return Task.of(data).replace(goal_space=Space(leaves=(leaf,)))
 
-    def values(self, data: Dataset) -> np.ndarray:
-        """[N] The feature."""
-        if self.feature is None or self.feature.strip().casefold() == "reward":
-            if data.rewards is None:
-                raise SeqrlError("The histogram is of the reward, and this data has none.")
-            return data.rewards
-        columns = find_columns(data.observation_space, self.feature, "feature")
-        if len(columns) > 1:
-            raise SeqrlError(f"feature '{self.feature}' is {len(columns)} columns. Name one.")
-        return values_of(data.observation_space, data.observations, columns)[:, 0]
-
-    def edges(self, data: Dataset) -> np.ndarray:
-        return np.histogram_bin_edges(self.values(data).astype("f4").astype(float), self.bins)
-
     def build_condition(self, task: Task, feature_size: int) -> Condition:
-        return Histogram(self) if self.chosen("summary") == "histogram" else Learned(self, task)
+        learned = self.chosen("summary") == "learned"
+        return Learned(task, self.summary_size) if learned else Histogram(self.feature, self.bins)
+
+
+def feature_of(data: Dataset, feature: str | None) -> np.ndarray:
+    """[N] The reward, or one column of the observation."""
+    if feature is None or feature.strip().casefold() == "reward":
+        if data.rewards is None:
+            raise SeqrlError("The histogram is of the reward, and this data has none.")
+        return data.rewards
+    columns = find_columns(data.observation_space, feature, "feature")
+    if len(columns) > 1:
+        raise SeqrlError(f"feature '{feature}' is {len(columns)} columns. Name one.")
+    return values_of(data.observation_space, data.observations, columns)[:, 0]
+
+
+def bin_edges(data: Dataset, feature: str | None, bins: int) -> np.ndarray:
+    return np.histogram_bin_edges(feature_of(data, feature).astype("f4").astype(float), bins)
 
 
 class Summary(Condition):
@@ -107,15 +118,15 @@ class Summary(Condition):
 class Histogram(Summary):
     """z_t: the share of the steps from t to the episode's end that fall in each bin."""
 
-    def __init__(self, settings: GDT) -> None:
+    def __init__(self, feature: str | None, bins: int) -> None:
         super().__init__()
-        self.settings, self.size = settings, settings.bins
+        self.feature, self.size = feature, bins
         self.edges = nn.Buffer(torch.zeros(self.size + 1, dtype=torch.float64))
         self.default = nn.Buffer(torch.zeros(self.size))
         self.centre, self.scale = nn.Buffer(torch.zeros(self.size)), nn.Buffer(torch.ones(1))
 
     def fit(self, data: Dataset, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
-        self.edges.copy_(torch.from_numpy(self.settings.edges(data)))
+        self.edges.copy_(torch.from_numpy(bin_edges(data, self.feature, self.size)))
         shares = self.goals(data)
         some = torch.from_numpy(shares[data.some_rows()])
         spread = float(some.var(0, correction=0).sum().sqrt())
@@ -126,7 +137,7 @@ class Histogram(Summary):
 
     def goals(self, demonstration: Dataset) -> np.ndarray:
         data = demonstration
-        bins = np.digitize(self.settings.values(data), self.edges[1:-1].cpu().numpy())
+        bins = np.digitize(feature_of(data, self.feature), self.edges[1:-1].cpu().numpy())
         ends, shares = np.repeat(data.ends, data.lengths), np.empty((data.steps, self.size), "f4")
         for i in range(self.size):
             totals = running_total(bins == i)
@@ -148,10 +159,10 @@ class Learned(Summary):
     It cannot tell the next state, so the policy has to learn the style and not a replay.
     """
 
-    def __init__(self, settings: GDT, task: Task) -> None:
+    def __init__(self, task: Task, size: int) -> None:
         super().__init__()
-        self.size, space, seen = settings.summary_size, task.observation_space, task.observations
-        self.encode = VectorEncoder.of(space, seen)
+        self.size, space = size, task.observation_space
+        self.encode = VectorEncoder.of(space, task.observations)
         self.embed = Mlp(self.encode.size, self.size, width=64, layers=1)
         self.embed.output.reset_parameters()
         self.default = nn.Buffer(torch.zeros(KEPT, space.size))

@@ -1,4 +1,7 @@
-"""The one model behind SlimDT, the Decision Transformer and every other conditioned method.
+"""The SlimDT model, which is also the Decision Transformer and every other conditioned method.
+
+    observation → encoders → injector (before) → backbone → injector (after) → head → action
+                                 └────────── condition ─────────┘
 
 Each step contributes up to three tokens, and its action is read at the last of them:
 
@@ -6,81 +9,92 @@ Each step contributes up to three tokens, and its action is read at the last of 
 """
 
 import math
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.sizes import check_batch, step_numbers
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
-from seqrl.methods.conditioned.abruptness import RewardJump
-from seqrl.methods.contract import Model, Phase, Tensors
+from seqrl.methods.conditioned.conditions import Condition, RewardJump
+from seqrl.methods.contract import Model, Phase, Tensors, TrainingSetup
+from seqrl.methods.value.critic import Critic
+from seqrl.nn.backbones import Backbone
 from seqrl.nn.dropout import Dropout
-from seqrl.nn.encoders import (
-    MEDIA_FEATURES,
-    ImageEncoder,
-    TextEncoder,
-    VectorEncoder,
-    blank,
-    constant,
-)
-from seqrl.nn.heads import ActionHead, Prediction, WholeCounts
+from seqrl.nn.encoders import MEDIA_FEATURES, InputNoise, VectorEncoder, blank, constant
+from seqrl.nn.encoders.media import TextEncoder
+from seqrl.nn.heads import Head, WholeCounts
+from seqrl.nn.heads.regression import EntropyFloor
 from seqrl.nn.optimizers import matrices
+from seqrl.nn.parts import main_weights
 from seqrl.shards import normal_like
-
-if TYPE_CHECKING:
-    from seqrl.methods.conditioned.settings import Conditioned
 
 TIMESTEP_ROWS = 4096
 
 
-class ConditionedModel(Model):
-    def __init__(self, settings: "Conditioned", task: Task, stochastic: bool = False) -> None:
-        super().__init__()
-        self.settings, self.task = settings, task
-        self.context, self.frames = settings.chosen("context"), settings.frames
-        width, seen, chosen = settings.chosen("width"), task.observation_space, task.action_space
-        self.encode = VectorEncoder.of(task.observation_space, task.observations)
-        self.least, self.most = constant(task.observations.min), constant(task.observations.max)
-        self.see = nn.ModuleList(
-            TextEncoder() if leaf.kind == "text" else ImageEncoder(leaf, self.frames)
-            for leaf in seen.media.values()
-        )
-        self.head = ActionHead(
-            width,
-            settings.head,
-            chosen.categories,
-            chosen.low,
-            *task.action_bounds(),
-            stochastic,
-        )
-        self.whole = WholeCounts(chosen)
-        self.condition = settings.build_condition(task, self.encode.size)
-        state_size = self.encode.size + MEDIA_FEATURES * len(self.see)
-        action_size = self.head.encode.size * settings.action_tokens
-        self.abruptness = RewardJump() if settings.watches_rewards else None
-        self.sizes = [state_size, action_size, self.condition.size + settings.watches_rewards]
+class Layout(NamedTuple):
+    width: int
+    context: int  # the steps in a training window
+    steps_recalled: int  # and in the actor's
+    frames: int
+    own_token: bool  # whether the condition has one
+    action_tokens: bool
+    timestep_embedding: bool
+    dropout: float
 
-        self.before = settings.build_injector("before", state_size, self.condition.size)
-        self.after = settings.build_injector("after", width, self.condition.size)
-        if not self.before:
+
+class ConditionedModel(Model):
+    exploring = False
+    """Whether `step` samples its action. Only online learning sets it."""
+
+    def __init__(
+        self,
+        task: Task,
+        layout: Layout,
+        setup: TrainingSetup,
+        *,
+        encode: VectorEncoder,
+        encoders: list[nn.Module],
+        head: Head,
+        condition: Condition,
+        reward_jump: RewardJump | None,
+        before: nn.Module | None,
+        after: nn.Module | None,
+        build_backbone: Callable[[], Backbone],  # a seed's numbers go to the embeddings first
+    ) -> None:
+        super().__init__()
+        self.task, self.setup, width = task, setup, layout.width
+        self.context, self.recalled = layout.context, layout.steps_recalled
+        self.encode, self.see, self.frames = encode, nn.ModuleList(encoders), layout.frames
+        self.least, self.most = constant(task.observations.min), constant(task.observations.max)
+        self.input_noise = InputNoise(setup.input_noise, encode.continuous_size)
+        self.head, self.whole = head, WholeCounts(task.action_space)
+        self.condition, self.abruptness = condition, reward_jump
+        self.before, self.after = before, after
+
+        state_size = encode.size + MEDIA_FEATURES * len(encoders)
+        action_size = head.encode.size * layout.action_tokens
+        self.sizes = [state_size, action_size, condition.size + bool(reward_jump)]
+        if not before:
             self.embed_state = nn.Linear(state_size, width)
         self.embed_action = nn.Linear(action_size, width) if action_size else None
-        self.embed_condition = nn.Linear(self.condition.size, width) if settings.own_token else None
-        self.timesteps = Timesteps(task, width) if settings.timestep_embedding else None
-        self.dropout = Dropout(settings.dropout)
-        self.backbone = settings.build_backbone()
+        self.embed_condition = nn.Linear(condition.size, width) if layout.own_token else None
+        self.timesteps = Timesteps(task, width) if layout.timestep_embedding else None
+        self.dropout, self.backbone = Dropout(layout.dropout), build_backbone()
+        self.critic: Critic | None = None
+        self.floor: EntropyFloor | None = None
 
-        self.recalled = settings.steps_recalled
-        reach, window = self.backbone.reach, self.recalled * settings.tokens_per_step
-        pointwise = all(injector.pointwise for injector in (self.before, self.after) if injector)
+        reach = self.backbone.reach
+        window = self.recalled * (1 + layout.own_token + layout.action_tokens)
+        pointwise = all(injector.pointwise for injector in (before, after) if injector)
         self.recurrent = pointwise and reach == math.inf
         self.streams = self.recurrent or (
-            pointwise and reach is not None and reach < window - settings.action_tokens
+            pointwise and reach is not None and reach < window - layout.action_tokens
         )
 
     def forward(
@@ -122,17 +136,18 @@ class ConditionedModel(Model):
             hidden = self.after(hidden, conditions[:, -hidden.shape[1] :], mask)
         return hidden, memory
 
-    def states(self, vectors: Tensor, media: list[Tensor]) -> Tensor:
-        seen = [encoder(frames) for encoder, frames in zip(self.see, media, strict=True)]
-        return torch.cat([vectors, *seen], dim=-1) if seen else vectors
+    def states(self, observations: Tensor, media: list[Tensor]) -> Tensor:
+        """[B, K, S] The features of the packed observation, then those of its media."""
+        parts = [encoder(frames) for encoder, frames in zip(self.see, media, strict=True)]
+        vectors = self.encode(observations)
+        return torch.cat([vectors, *parts], dim=-1) if parts else vectors
 
     def features(self, windows: Windows) -> list[Tensor]:
         """Of states, previous actions and conditions, each [B, K, ·]."""
-        vectors = self.encode(windows.observations)
-        if self.training and (noise := self.settings.chosen("input_noise")):
-            continuous = vectors[..., : self.encode.continuous_size]
-            continuous += noise * normal_like(continuous)
-        states, conditions = self.states(vectors, windows.media), self.condition(windows.labels)
+        states = self.states(windows.observations, windows.media)
+        if self.training and self.input_noise.deviation:
+            self.input_noise.add_to(states, normal_like(states[..., : self.input_noise.size]))
+        conditions = self.condition(windows.labels)
         if self.abruptness:
             conditions = torch.cat([conditions, self.abruptness(windows)], dim=-1)
         acted = self.head.encode(windows.previous_actions) if self.embed_action else states[..., :0]
@@ -142,7 +157,7 @@ class ConditionedModel(Model):
         device = self.head.low.device
         if device.type == "cpu":
             step = step_numbers(data.observation_space, data.action_space, self.frames)
-            check_batch(self.settings.chosen("batch_size"), self.context * step)
+            check_batch(self.setup.batch_size, self.context * step)
         self.sampler = sampler = WindowSampler(data, self.context, self.frames, device)
 
         def features(rows: np.ndarray) -> Tensor:
@@ -151,11 +166,12 @@ class ConditionedModel(Model):
         sampler.label(*self.condition.fit(data, features))
         if self.abruptness:
             self.abruptness.prepare(data, sampler)
+        if self.critic:
+            self.critic.prepare(data, sampler, self.states, self.input_noise)
         self.capturable = sampler.home == device
         if self.recurrent:
             # A recurrent model acts on whole episodes, so each lane of the batch walks through one.
-            count = self.settings.chosen("batch_size")
-            self.lanes = nn.Buffer(sampler.any_windows(count), persistent=False)
+            self.lanes = nn.Buffer(sampler.any_windows(self.setup.batch_size), persistent=False)
             self.carried = nn.Module()
             for i, memory in enumerate(self.backbone.empty_memory(len(self.lanes))):
                 self.carried.register_buffer(str(i), memory, persistent=False)
@@ -166,7 +182,7 @@ class ConditionedModel(Model):
             windows = sampler.gather(self.lanes)
             self.lanes.copy_(sampler.next_windows(self.lanes))
         else:
-            windows = sampler.gather(sampler.draw_rows(self.settings.chosen("batch_size")))
+            windows = sampler.gather(sampler.draw_rows(self.setup.batch_size))
         return self.condition.relabel(windows, sampler)
 
     def loss(self, windows: Windows) -> tuple[Tensor, Tensors]:
@@ -179,21 +195,20 @@ class ConditionedModel(Model):
                 old.copy_(new.detach())
         else:
             hidden, _ = self(parts, windows.steps)
-        loss, metrics = self.action_loss(windows, self.head(hidden, windows.legal))
+        prediction = self.head(hidden, windows.legal)
+        loss = windows.mean(self.head.loss(prediction, self.head.encode(windows.actions)))
+        metrics: Tensors = {}
+        if self.floor:
+            term, metrics = self.floor(self.head, prediction, windows.mean)
+            loss = loss + term
         for name, losses in self.condition.loss(windows, parts[0]).items():
             metrics[name] = windows.mean(losses)
             loss = loss + metrics[name]
         return loss, metrics
 
-    def action_loss(self, windows: Windows, prediction: Prediction) -> tuple[Tensor, Tensors]:
-        return windows.mean(self.head.loss(prediction, self.head.encode(windows.actions))), {}
-
     def phases(self) -> list[Phase]:
-        return [self.phase_of(self.parameters())]
-
-    def phase_of(self, weights: Iterable[Tensor]) -> Phase:
-        hidden = matrices(self.backbone)
-        return self.settings.phase(self.loss, weights, hidden)
+        policy = self.setup.phase(self.loss, main_weights(self), matrices(self.backbone))
+        return [policy, self.critic.phase()] if self.critic else [policy]
 
     def shared_parts(self) -> list[tuple[str, str]]:
         names = [x for x in ("backbone", "after", "embed_condition") if getattr(self, x)]
@@ -209,15 +224,24 @@ class ConditionedModel(Model):
             inputs["previous_action"] = torch.zeros(batch, self.task.action_space.size)
         if self.abruptness:
             inputs["reward"] = torch.zeros(batch, 1)
-        return inputs | self.condition.inputs(batch)
+        inputs |= self.condition.inputs(batch)
+        if self.head_noise:  # after any noise that the condition reads
+            inputs["noise"] = F.pad(
+                inputs.get("noise", torch.zeros(batch, 0)), (0, self.head_noise)
+            )
+        return inputs
+
+    @property
+    def head_noise(self) -> int:
+        return self.head.noise_size or self.exploring * self.head.encode.size
 
     def initial_state(self, batch: int) -> Tensors:
         state = {"step": torch.zeros(batch, 1)} | self.condition.initial_state(batch)
         state |= self.abruptness.initial_state(batch) if self.abruptness else {}
-        for i, leaf in enumerate(
-            self.task.observation_space.media.values() if self.frames > 1 else []
-        ):
-            state[f"frames_{i}"] = blank(leaf, batch, self.frames - 1)
+        state |= self.head.initial_state(batch)
+        if self.frames > 1:
+            for i, leaf in enumerate(self.task.observation_space.media.values()):
+                state[f"frames_{i}"] = blank(leaf, batch, self.frames - 1)
         if self.streams:
             state |= {f"memory_{i}": x for i, x in enumerate(self.backbone.empty_memory(batch))}
         elif self.recalled > 1:
@@ -233,24 +257,20 @@ class ConditionedModel(Model):
                 new[f"frames_{i}"] = frames[:, 1:]
             media.append(frames[:, None])
         observation = inputs["observation"]
-        if (
-            self.task.continuing
-        ):  # nothing resets a plant, so a wrong guess past the log feeds itself
+        if self.task.continuing:  # nothing resets a plant, so a wrong guess would feed itself
             observation = torch.minimum(torch.maximum(observation, self.least), self.most)
-        vectors = self.encode(observation)
-        seen = self.states(vectors[:, None], media)[:, 0] if media else vectors
-        condition, remembered = self.condition.step(state, inputs, seen)
+        now = self.states(observation[:, None], media)[:, 0] if media else self.encode(observation)
+        condition, remembered = self.condition.step(state, inputs, now)
         if self.abruptness:
             abruptness, rewards = self.abruptness.step(state, inputs)
             condition, remembered = torch.cat([condition, abruptness], 1), remembered | rewards
-        acted = self.head.encode(inputs["previous_action"]) if self.embed_action else seen[:, :0]
-        parts, new = [x[:, None] for x in (seen, acted, condition)], new | remembered
+        acted = self.head.encode(inputs["previous_action"]) if self.embed_action else now[:, :0]
+        parts, new = [x[:, None] for x in (now, acted, condition)], new | remembered
 
         if self.streams:
             names = [name for name in state if name.startswith("memory_")]
-            hidden, memory = self(
-                parts, state["step"], [state[name] for name in names], acting=True
-            )
+            memory = [state[name] for name in names]
+            hidden, memory = self(parts, state["step"], memory, acting=True)
             new |= dict(zip(names, memory, strict=True))
         else:
             if self.recalled > 1:
@@ -259,10 +279,20 @@ class ConditionedModel(Model):
             steps = state["step"] + torch.arange(1.0 - self.recalled, 1.0)
             hidden, _ = self(parts, steps, acting=True)
         prediction = self.head(hidden[:, -1], inputs.get("legal"))
-        return self.whole(self.act(prediction, seen, inputs)), new
+        if self.critic:  # it acts only when the user gives no target, so that a target is obeyed
+            prediction = self.critic.pull(prediction, now, inputs["automatic"])
+        noise = inputs["noise"][:, -self.head_noise :] if self.head_noise else None
+        action, remembered = self.head.step(state, prediction, noise)
+        return self.whole(action), new | remembered
 
-    def act(self, prediction: Prediction, states: Tensor, inputs: Tensors) -> Tensor:
-        return self.head.act(prediction)
+    def values(self, inputs: Tensors, actions: Tensor | None = None) -> Tensor | None:
+        if not self.critic:
+            return None
+        # With no history, an image stands for all of its frames, as in a scene at rest.
+        media = [inputs[name][:, None, None] for name in self.task.observation_space.media]
+        media = [x.repeat_interleave(self.frames, dim=2) for x in media]
+        states = self.states(inputs["observation"][:, None], media)
+        return self.critic.estimate(states[:, 0], actions)
 
 
 class Timesteps(nn.Module):

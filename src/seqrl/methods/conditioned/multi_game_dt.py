@@ -7,13 +7,11 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows
 from seqrl.methods.conditioned.conditions import Condition, Return
-from seqrl.methods.conditioned.injected import Injected
-from seqrl.methods.conditioned.return_settings import PAPER_RETURN
-from seqrl.methods.conditioned.settings import PAPER, ReturnConditioned
+from seqrl.methods.conditioned.method import PAPER, ReturnConditioned
+from seqrl.methods.conditioned.settings import PAPER_RETURN, Injection, Returns
 from seqrl.methods.contract import Tensors
 from seqrl.nn.encoders import MEDIA_FEATURES, constant
 from seqrl.nn.mlp import Mlp
@@ -21,7 +19,7 @@ from seqrl.nn.sampling import draw
 from seqrl.records import NonNegative
 
 
-class MultiGameDT(Injected, ReturnConditioned):
+class MultiGameDT(Injection, ReturnConditioned):
     """Predicts the returns that can follow each state, and acts on an expert one."""
 
     name = "multi-game-dt"
@@ -29,39 +27,34 @@ class MultiGameDT(Injected, ReturnConditioned):
     acting_fields = ("optimism", "critic_pull")
 
     return_bins: Annotated[int, Field(ge=2, le=1000)] = 32
-    """Classes of the predicted return."""
+    """Return bins are the classes of the predicted return."""
     optimism: NonNegative = 30.0
-    """κ: the best return is drawn e^κ times as readily as the worst. 0 draws as the data did."""
+    """The inverse temperature κ draws the best return e^κ times as readily as the worst. 0 draws
+    as the data did."""
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         """The 200M model."""
-        check_known(task)
         network = {"width": 1280, "layers": 10, "heads": 20, "context": 4, "activation": "gelu"}
-        return cls.merged(
-            PAPER,
-            PAPER_RETURN,
-            network,
-            {"timestep_embedding": False, "norm_eps": 1e-5},
-            critic=False,
-            injector="token",
-            return_bins=121,
-            optimism=10,
-        )
+        rest = {"timestep_embedding": False, "norm_eps": 1e-5, "injector": "token", "critic": False}
+        return cls.as_preset(task, PAPER, PAPER_RETURN, network, rest, return_bins=121, optimism=10)
 
     def build_condition(self, task: Task, feature_size: int) -> Condition:
-        return PredictedReturn(self, task, feature_size)
+        returns = self.values_of(Returns)
+        return PredictedReturn(returns, task, feature_size, self.return_bins, self.optimism)
 
 
 class PredictedReturn(Return):
     """Without a target, R is drawn from P(R | s) exp(κ R), with R running from 0 to 1."""
 
-    def __init__(self, settings: MultiGameDT, task: Task, feature_size: int) -> None:
-        super().__init__(settings, task, feature_size)
+    def __init__(
+        self, returns: Returns, task: Task, feature_size: int, bins: int, kappa: float
+    ) -> None:
+        super().__init__(returns, task, feature_size)
         state_size = feature_size + MEDIA_FEATURES * len(task.observation_space.media)
-        self.predict = Mlp(state_size + 1, settings.return_bins, layers=1)
-        self.levels = constant(torch.linspace(-2, 2, settings.return_bins))
-        self.tilt = constant(torch.linspace(0, settings.optimism, settings.return_bins))
+        self.predict = Mlp(state_size + 1, bins, layers=1)
+        self.levels = constant(torch.linspace(-2, 2, bins))
+        self.tilt = constant(torch.linspace(0, kappa, bins))
 
     def loss(self, windows: Windows, states: Tensor) -> Tensors:
         logits = self.predict(self.circumstances(states, self.horizon - windows.steps[..., None]))

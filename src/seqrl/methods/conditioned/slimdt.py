@@ -1,13 +1,16 @@
-"""SlimDT (arXiv:2605.06104): the return is injected into the state, and has no token."""
+"""SlimDT (arXiv:2605.06104): the return is injected into the state, and has no token.
+
+The model is in `model.py`, and `method.py` assembles it from these settings.
+"""
 
 from typing import Self
 
 from seqrl.data.known_tasks import KNOWN_TASKS
-from seqrl.methods.conditioned.injected import Injected
-from seqrl.methods.conditioned.settings import ReturnConditioned
+from seqrl.methods.conditioned.method import ReturnConditioned
+from seqrl.methods.conditioned.settings import Injection
 
 
-class SlimDT(Injected, ReturnConditioned):
+class SlimDT(Injection, ReturnConditioned):
     """Injects the return into the state, before the backbone, after it, or both."""
 
     name = "slimdt"
@@ -15,7 +18,7 @@ class SlimDT(Injected, ReturnConditioned):
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         """adaLN after the backbone; for an Adroit task, unmasked K→QV before it."""
-        settings = super().paper(task).replace(injector="adaln", placement="after", residual=False)
-        if task and KNOWN_TASKS[task].adroit:
-            return settings.replace(injector="k-qv", placement="before", causal=False)
-        return settings
+        injection = {"injector": "adaln", "placement": "after", "residual": False}
+        if task in KNOWN_TASKS and KNOWN_TASKS[task].adroit:
+            injection |= {"injector": "k-qv", "placement": "before", "causal": False}
+        return cls.as_preset(task, dict(super().paper(task)), injection)

@@ -8,49 +8,38 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.known_tasks import check_known
 from seqrl.data.returns import each_row
 from seqrl.data.task import Task
 from seqrl.methods.conditioned.conditions import Condition, Features, Return
-from seqrl.methods.conditioned.injected import Injected
-from seqrl.methods.conditioned.return_settings import PAPER_RETURN
-from seqrl.methods.conditioned.settings import ReturnConditioned
+from seqrl.methods.conditioned.method import ReturnConditioned
+from seqrl.methods.conditioned.settings import PAPER_RETURN, Injection, Returns
 from seqrl.methods.contract import Tensors
-from seqrl.methods.training_settings import PLAIN
+from seqrl.methods.settings import PLAIN
 
 KNOTS = 17
 
 
-class UDRL(Injected, ReturnConditioned):
+class UDRL(Injection, ReturnConditioned):
     """Earns a commanded return in a commanded number of steps. With --env it needs no data."""
 
     name = "udrl"
     needs_episodes = True
 
     buffer_episodes: PositiveInt = 100
-    """In online learning: episodes that are kept."""
+    """The replay buffer keeps this many episodes in online learning."""
     buffer_keeps: Literal["latest", "best"] = "best"
-    """In online learning: which episodes stay when the buffer is full."""
+    """The replay buffer keeps these episodes when it is full."""
     command_episodes: PositiveInt | None = None
-    """In online learning: draw commands from this many of the best episodes. By default it aims
-    for the buffer's best return, and does not stop when it gets there."""
+    """Exploratory commands are drawn from this many of the best episodes. By default online
+    learning aims for the buffer's best return, and does not stop when it gets there."""
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
-        check_known(task)
         network = {"width": 64, "context": 1, "injector": "product", "placement": "before"}
         training = {"head": "gaussian", "batch_size": 256, "learning_rate": 1e-3}
         rounds = {"round_episodes": 15, "round_updates": 100, "buffer_episodes": 700}
-        return cls.merged(
-            PLAIN,
-            PAPER_RETURN,
-            network,
-            training,
-            rounds,
-            command_episodes=50,
-            critic=False,
-            timestep_embedding=False,
-        )
+        rest = {"command_episodes": 50, "critic": False, "timestep_embedding": False}
+        return cls.as_preset(task, PLAIN, PAPER_RETURN, network, training, rounds, rest)
 
     def exploration(self, data: Dataset, rng: np.random.Generator) -> dict[str, Any]:
         """A little more than the best episodes earned, in the time that they took."""
@@ -62,7 +51,7 @@ class UDRL(Injected, ReturnConditioned):
         return {"target_return": float(target), "horizon": round(data.lengths[best].mean())}
 
     def build_condition(self, task: Task, feature_size: int) -> Condition:
-        return Command(self, task, feature_size)
+        return Command(self.values_of(Returns), task, feature_size)
 
 
 class Command(Return):
@@ -74,8 +63,8 @@ class Command(Return):
 
     size = 2
 
-    def __init__(self, settings: UDRL, task: Task, feature_size: int) -> None:
-        super().__init__(settings, task, feature_size)
+    def __init__(self, returns: Returns, task: Task, feature_size: int) -> None:
+        super().__init__(returns, task, feature_size)
         self.usual = nn.Buffer(torch.zeros(KNOTS))  # the horizon's label at returns from -2 to 2
         self.can_end = nn.Buffer(torch.ones(1, dtype=torch.bool))  # before the time limit
 

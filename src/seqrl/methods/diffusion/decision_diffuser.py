@@ -1,7 +1,8 @@
 """The Decision Diffuser (Ajay et al., 2023): plans of states, with classifier-free guidance."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,70 +12,74 @@ from torch import Tensor, nn
 
 from seqrl.data.columns import Columns, with_skills
 from seqrl.data.dataset import Dataset
-from seqrl.data.known_tasks import check_known
 from seqrl.data.task import Task
-from seqrl.methods.conditioned.conditions import Condition
-from seqrl.methods.conditioned.return_settings import PAPER_RETURN, ReturnSettings
-from seqrl.methods.contract import Model, Tensors
+from seqrl.methods.conditioned.conditions import Condition, return_condition
+from seqrl.methods.conditioned.settings import PAPER_RETURN, Returns
+from seqrl.methods.contract import Model, Tensors, TrainingSetup
 from seqrl.methods.diffusion.model import DenoisingModel, each, row_at
-from seqrl.methods.diffusion.settings import Denoising
-from seqrl.methods.training_settings import PLAIN
+from seqrl.methods.diffusion.settings import ACTING, Denoising
+from seqrl.methods.planning import Planner
+from seqrl.methods.settings import PLAIN, Needs, Rules
 from seqrl.nn.diffusion import Level
-from seqrl.nn.heads import ActionHead
+from seqrl.nn.heads.regression import Tanh
 from seqrl.nn.mlp import Mlp
-from seqrl.records import NonNegative, Share
+from seqrl.records import NonNegative, Record, Share
 from seqrl.shards import uniform_like
 
 EMBEDDING = 32
 INVERSE_FEATURES = 64
 
 
-class DecisionDiffuser(Denoising, ReturnSettings):
+class Steering(Record):
+    guidance: NonNegative = 1.1
+    """The guidance scale weighs the return. 1 samples as the data did with it, and 0 ignores it."""
+    skill_guidance: NonNegative = 2.0
+    """The guidance scale of skills weighs each one that is asked for or against."""
+    condition_dropout: Share = 0.25
+    """Condition dropout trains this share of the plans with no condition."""
+    inverse_width: PositiveInt = 128
+    """The inverse dynamics, which gives the action from two states, has this width."""
+    inverse_reads_plans: bool = True
+    """The inverse dynamics trains on the denoiser's own next states and on the condition, instead
+    of on logged states. It then copes with a plan's errors, and with actions that move nothing."""
+
+
+class DecisionDiffuser(Steering, Denoising, Returns, Planner):
     """Plans states for a return and any skills, then finds the action that leads to the next."""
 
     name = "decision-diffuser"
-    acting_fields: ClassVar[tuple[str, ...]] = (*Denoising.acting_fields, "skill_guidance")
+    acting_fields = (*ACTING, "skill_guidance")
 
     skills: Columns | None = None
-    """Columns that label each step with skills or constraints: flags, or categories. They leave
-    the observation. With skills, the data needs no rewards."""
-    guidance: NonNegative = 1.1
-    """The weight of the return. 1 samples as the data did with that return, and 0 ignores it."""
-    skill_guidance: NonNegative = 2.0
-    """The weight of each skill that is asked for or against."""
-    condition_dropout: Share = 0.25
-    """The share of plans that are trained with no condition."""
-    inverse_width: PositiveInt = 128
-    """Of the inverse dynamics, which gives the action from two states."""
-    inverse_reads_plans: bool = True
-    """Train the inverse dynamics on the denoiser's own next states and on the condition, instead
-    of on logged states. It then copes with a plan's errors, and with actions that move nothing."""
+    """Skill labels are columns of flags or categories that mark each step's skills or constraints.
+    They leave the observation. With skills, the data needs no rewards."""
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
-        check_known(task)
         plan = {"plan_rows": 100, "scaling": "rank", "predicts": "noise", "sampling_steps": 100}
         network = {"denoiser": "unet", "width": 128, "multipliers": (1, 4, 8), "average": 0.995}
         training = {"batch_size": 64, "learning_rate": 2e-4, "updates": 2_000_000, "discount": 0.99}
-        return cls.merged(
-            PLAIN,
-            PAPER_RETURN,
-            plan,
-            network,
-            training,
-            guidance=1.2,
-            skill_guidance=1.2,
-            sampler="ddpm",
-            temperature=0.5**0.5,
-            inverse_reads_plans=False,
-            inverse_width=512,
-        )
+        guide = {"guidance": 1.2, "skill_guidance": 1.2, "sampler": "ddpm", "temperature": 0.5**0.5}
+        inverse = {"inverse_reads_plans": False, "inverse_width": 512}
+        return cls.as_preset(task, PLAIN, PAPER_RETURN, plan, network, training, guide, inverse)
 
     def reading(self, data: Dataset) -> Dataset:
         return super().reading(data if self.skills is None else with_skills(data, self.skills))
 
+    def from_data(self, data: Dataset) -> Rules:
+        if not data.skills:
+            self.check_rewards(data)
+        return {}
+
+    def needs(self, datasets: Sequence[Dataset]) -> Needs:
+        yield "skill_guidance", "skills", self.skills is not None
+
+    def task_of(self, data: Dataset) -> Task:
+        return Task.of(data).replace(target_return=self.target_return)
+
     def build(self, task: Task) -> Model:
-        return GuidedStates(self, task)
+        groups = self.values_of(Denoising), self.values_of(Steering), self.values_of(Returns)
+        return GuidedStates(task, self.training_setup, *groups)
 
 
 class GuidedStates(DenoisingModel):
@@ -83,32 +88,27 @@ class GuidedStates(DenoisingModel):
     Training shows one at a time, and sampling combines them: ε∅ + w Σ ±(ε_i − ε∅).
     """
 
-    settings: DecisionDiffuser
-
-    def __init__(self, settings: DecisionDiffuser, task: Task) -> None:
-        super().__init__(settings, task)
-        size, chosen = self.state_size, task.action_space
-        known, weights = (
-            np.zeros((settings.plan_rows, size), bool),
-            np.ones((settings.plan_rows, size)),
-        )
+    def __init__(
+        self, task: Task, setup: TrainingSetup, plan: Denoising, steer: Steering, returns: Returns
+    ) -> None:
+        super().__init__(task, setup, plan)
+        self.steer, self.discount, size = steer, returns.discount, self.state_size
+        known, weights = np.zeros((plan.plan_rows, size), bool), np.ones((plan.plan_rows, size))
         known[0] = True
-        if settings.scaling == "relative":
+        if plan.scaling == "relative":
             weights[1] = 10  # the row that decides the action
         self.shape_plans(size, known, weights)
-        self.condition = settings.build_condition(task, size) if task.has_rewards else Condition()
+        self.condition = return_condition(returns, task, size) if task.has_rewards else Condition()
         self.kinds = self.condition.size + len(task.skills)
         self.embed_return = Mlp(1, EMBEDDING, EMBEDDING, layers=1) if self.condition.size else None
         self.skills = (
             nn.Parameter(torch.randn(len(task.skills), EMBEDDING)) if task.skills else None
         )
-        self.denoiser = settings.build_network(size, EMBEDDING)
-        self.inverse = Mlp(2 * size + EMBEDDING, INVERSE_FEATURES, settings.inverse_width)
+        self.denoiser = plan.build_network(size, EMBEDDING)
+        self.inverse = Mlp(2 * size + EMBEDDING, INVERSE_FEATURES, steer.inverse_width)
         for network in filter(None, (self.embed_return, self.inverse)):
             network.output.reset_parameters()
-        self.head = ActionHead(
-            INVERSE_FEATURES, "tanh", chosen.categories, chosen.low, *task.action_bounds()
-        )
+        self.head = Tanh(INVERSE_FEATURES, task)
 
     def prepare(self, data: Dataset) -> None:
         super().prepare(data)
@@ -128,8 +128,8 @@ class GuidedStates(DenoisingModel):
         # The denoiser sees one of the conditions that hold, or none. The inverse sees several.
         holds = torch.cat([torch.ones_like(returns), labels[:, size:]], dim=1)
         shown = F.one_hot((holds * uniform_like(holds)).argmax(1), self.kinds) * holds
-        shown = shown * (uniform_like(holds[:, :1]) >= self.settings.condition_dropout)
-        several = holds * (uniform_like(holds) >= self.settings.condition_dropout)
+        shown = shown * (uniform_like(holds[:, :1]) >= self.steer.condition_dropout)
+        several = holds * (uniform_like(holds) >= self.steer.condition_dropout)
         embeddings = self.embeddings(returns)
         embedding, told = ((embeddings * x[..., None]).sum(1) for x in (shown, several))
 
@@ -138,7 +138,7 @@ class GuidedStates(DenoisingModel):
         given = torch.cat([self.level_features(level, noisy), embedding], dim=1)
         predicted = self.denoiser(noisy, given)
         planned = clean[:, 1]
-        if self.settings.inverse_reads_plans:
+        if self.steer.inverse_reads_plans:
             planned = self.cleaned(noisy, level, predicted.detach())[:, 1].clamp(-10, 10)
         pair = torch.stack([clean[:, 0], planned], dim=1)
         prediction = self.head(self.between(pair, told), self.sampler.legal_at(batch))
@@ -148,7 +148,7 @@ class GuidedStates(DenoisingModel):
 
     def between(self, pair: Tensor, embedding: Tensor) -> Tensor:
         """What the head reads, from two scaled states [B, 2, S] in a row."""
-        told = embedding.detach() * self.settings.inverse_reads_plans
+        told = embedding.detach() * self.steer.inverse_reads_plans
         return self.inverse(torch.cat([pair.flatten(1), told], dim=1))
 
     def inputs(self, batch: int) -> Tensors:
@@ -161,19 +161,17 @@ class GuidedStates(DenoisingModel):
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
         now, rows = self.encode(inputs["observation"]), len(self.offsets)
         # A discounted return is asked for afresh at each step. Tracked, any shortfall would grow.
-        clock = {"step": state["step"] * (self.settings.discount == 1)}
+        clock = {"step": state["step"] * (self.discount == 1)}
         returns, remembered = self.condition.step(state | clock, inputs, now)
-        skills = self.settings.skill_guidance * inputs.get("skills", returns[:, :0])
-        weights = torch.cat([torch.full_like(returns, self.settings.guidance), skills], dim=1)
+        skills = self.steer.skill_guidance * inputs.get("skills", returns[:, :0])
+        weights = torch.cat([torch.full_like(returns, self.steer.guidance), skills], dim=1)
         weights = torch.cat([1 - weights.sum(1, keepdim=True), weights], dim=1)  # [B, 1 + kinds]
         embeddings = F.pad(self.embeddings(returns), (0, 0, 1, 0))
 
         def predict(plans: Tensor, level: Level) -> Tensor:
-            given = [
-                each(self.level_features(level, plans), 1 + self.kinds),
-                embeddings.flatten(0, 1),
-            ]
-            outputs = self.denoiser(each(plans, 1 + self.kinds), torch.cat(given, dim=1))
+            levels = each(self.level_features(level, plans), 1 + self.kinds)
+            given = torch.cat([levels, embeddings.flatten(0, 1)], dim=1)
+            outputs = self.denoiser(each(plans, 1 + self.kinds), given)
             return (outputs.unflatten(0, (-1, 1 + self.kinds)) * weights[..., None, None]).sum(1)
 
         known = self.rescaled(now[:, None].expand(-1, rows, -1))

@@ -1,15 +1,17 @@
 """The settings that Diffuser and the Decision Diffuser share."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from seqrl.data.dataset import Dataset
 from seqrl.errors import SeqrlError
-from seqrl.methods.planning import Planner
+from seqrl.methods.settings import Needs
 from seqrl.nn.denoisers import GROUPS, FlatNetwork, TemporalUnet
 from seqrl.nn.diffusion import Sampler, Schedule
-from seqrl.records import NonNegative, Positive, Share
+from seqrl.records import NonNegative, Positive, Record, Share
 
 LEVEL_FEATURES = 32
 MOST_NUMBERS = 20_000  # in one plan
@@ -18,51 +20,48 @@ Multipliers = Annotated[
     Field(min_length=2),
     BeforeValidator(lambda x: x.split(",") if isinstance(x, str) else x),
 ]
+ACTING = ("sampler", "sampling_steps", "temperature", "warm_start", "replan_every", "guidance")
 
 
-class Denoising(Planner):
-    acting_fields: ClassVar[tuple[str, ...]] = (
-        *("sampler", "sampling_steps", "temperature", "warm_start", "replan_every", "guidance"),
-    )
-
+class Denoising(Record):
     plan_rows: Annotated[int, Field(ge=2)] = 9
-    """States in a plan, the present one included."""
+    """The planning horizon is the states in a plan, the present one included."""
     plan_span: PositiveInt | None = None
-    """Steps from its first row to its last. If more than the rows, a plan is fine at first and
-    gets coarser. By default each row is one step."""
+    """The plan's span is the steps from its first row to its last. If more than the rows, a plan is
+    fine at first and gets coarser. By default each row is one step."""
     denoiser: Literal["mlp", "unet"] = "mlp"
-    """One residual network over the flattened plan, or the temporal U-Net."""
+    """The denoiser is one residual network over the flattened plan, or the temporal U-Net."""
     width: PositiveInt = 256
-    """Of the network, or of the U-Net's first level."""
+    """The width is that of the network, or of the U-Net's first level."""
     layers: PositiveInt = 3
-    """For mlp: its hidden layers."""
+    """The depth is the number of hidden layers in the mlp denoiser."""
     multipliers: Multipliers = (1, 2, 4)
-    """For unet: the width of each level, as a multiple of the first."""
+    """Channel multipliers give the width of each U-Net level, as a multiple of the first."""
     scaling: Literal["relative", "standard", "rank"] = "relative"
-    """States as changes from the present, standardised, or as ranks from -1 to 1."""
+    """Normalisation shows states as changes from the present, standardised, or as ranks in ±1."""
     predicts: Literal["clean", "noise"] = "clean"
-    """What the denoiser is trained to give."""
+    """The prediction target is what the denoiser is trained to give."""
     schedule: Schedule = "cosine"
-    """Of the noise levels."""
+    """The noise schedule spaces the noise levels."""
     noise_levels: PositiveInt = 100
-    """In training."""
+    """Diffusion steps are the noise levels used in training."""
     average: Share = 0.0
-    """Act with a moving average of the weights that keeps this share at each update."""
+    """The EMA decay is the share that averaged weights keep at each update. 0 turns it off."""
     batch_size: PositiveInt | None = 256
-    """Plans in an update."""
+    """The batch size counts the plans in an update."""
     learning_rate: Positive = 3e-3
-    """At its peak."""
+    """The learning rate has this value at its peak."""
     sampler: Sampler = "ddim"
-    """How to go from one noise level to the next."""
+    """The sampler steps from one noise level to the next."""
     sampling_steps: PositiveInt = 5
-    """Passes of the denoiser for one plan."""
+    """Sampling steps are the passes of the denoiser for one plan."""
     temperature: NonNegative = 0.25
-    """A factor on all noise in sampling. Below 1, plans keep to what is likeliest."""
+    """The temperature scales all noise in sampling. Below 1, plans keep to what is likeliest."""
     warm_start: Share = 0.0
-    """Start from the last plan, noised to this share of the levels. 0 starts from noise alone."""
+    """A warm start noises the last plan to this share of the levels. 0 starts from noise alone."""
     replan_every: PositiveInt = 1
-    """Steps for which a plan is followed. Above 1 the actor runs in PyTorch and not in ONNX, so it
-    pays only for a large denoiser."""
+    """The replanning interval is the steps for which a plan is followed. Above 1 the actor runs in
+    PyTorch and not in ONNX, so it pays only for a large denoiser."""
 
     @model_validator(mode="after")
     def _check_plan(self) -> Self:
@@ -85,6 +84,10 @@ class Denoising(Planner):
                 f"{self.offsets().tolist()} only. Replan more often, or raise plan_rows."
             )
         return self
+
+    def needs(self, datasets: Sequence[Dataset]) -> Needs:
+        yield "layers", "the denoiser mlp", self.denoiser == "mlp"
+        yield "multipliers", "the denoiser unet", self.denoiser == "unet"
 
     @property
     def warm_level(self) -> int:

@@ -16,7 +16,7 @@ from seqrl.methods.contract import Tensors
 from seqrl.methods.value.state_values import Values
 from seqrl.nn.attention import MASKED
 from seqrl.nn.encoders import VectorEncoder
-from seqrl.nn.heads import Prediction
+from seqrl.nn.heads.regression import Prediction
 from seqrl.nn.mlp import Mlp
 
 EXPECTILE = 0.7
@@ -39,11 +39,20 @@ class Proposal(NamedTuple):
 
 
 class Critic(Values):
-    """Q(s, a) = r + γ V(s'), where V is an upper expectile of twin Q networks."""
+    """Twin action values, their upper expectile, and the pull on an action:
 
-    def __init__(self, state_size: int, encode: VectorEncoder, discount: float) -> None:
+    Q_i(s, a) ← r + γ (1 − terminated) V̄(s')
+    V(s)      minimises |τ − 1[u < 0]| u², where u = min_i Q_i(s, a) − V(s)
+    pull(s)   ← σ(s) ∇Q / rms(∇Q) at μ(s) + pull(s), for logged actions of mean μ and spread σ
+    tilt(s)_a ← u / the mean TD error, in logits, for a discrete choice a
+    """
+
+    def __init__(
+        self, state_size: int, encode: VectorEncoder, discount: float, strength: float
+    ) -> None:
         super().__init__(state_size, discount)
         self.encode, self.size, self.counts = encode, encode.continuous_size, encode.counts
+        self.strength = strength
         self.twins = nn.ModuleList(Mlp(state_size + encode.size, 1) for _ in range(2))
         self.actor = Mlp(state_size, self.size + 2 * encode.size)
         self.resolution = nn.Buffer(torch.ones(()))  # differences in Q below this mean little
@@ -59,12 +68,13 @@ class Critic(Values):
     def _twin_values(self, states: Tensor, actions: Tensor) -> Tensor:
         return torch.stack([twin(_joined(states, actions))[:, 0] for twin in self.twins])
 
-    def pull(self, prediction: Prediction, states: Tensor, strength: Tensor) -> Prediction:
-        """A policy's `prediction`, moved by `strength` [n, 1] times the pull.
+    def pull(self, prediction: Prediction, states: Tensor, automatic: Tensor) -> Prediction:
+        """A policy's `prediction`, moved by the pull where `automatic` [n, 1] is 1.
 
         Once pulled from one episode's path onto another's, a policy has a history that it never
         saw. So its action is first brought within what the data did in this state.
         """
+        strength = self.strength * automatic
         proposal, active = self._proposal(states, None), (strength > 0) & (self.updates > SETTLING)
         room = LEEWAY * proposal.spreads.clamp(min=SMALLEST_SPREAD)
         excess = prediction.means - proposal.means
@@ -75,21 +85,23 @@ class Critic(Values):
             shift=active * (shift + strength * proposal.shift),
         )
 
-    def loss(self, batch: object) -> tuple[Tensor, Tensors]:
-        rows, states, targets = self.transitions()
-        logged = self.encode(self.sampler.actions_at(rows))
+    def loss(self, _: object) -> tuple[Tensor, Tensors]:
+        batch, states, targets = self.sample()
+        logged = self.encode(batch.actions)
         q = self._twin_values(states, logged)
         gaps = q.detach().amin(0) - self.value(states)[:, 0]
-        optimism = torch.where(gaps > 0, EXPECTILE, 1 - EXPECTILE)
-        loss = (q - targets).square().mean() + (optimism * gaps.square()).mean()
+        asymmetry = torch.where(gaps > 0, EXPECTILE, 1 - EXPECTILE)
+        loss = (q - targets).square().mean() + (asymmetry * gaps.square()).mean()
         td_error = (q.detach() - targets).abs().mean()
         self.resolution.lerp_(td_error, 0.05)
         self.updates.add_(1)
-        loss = loss + self._actor_loss(rows, states, logged, gaps.detach())
+        loss = loss + self._actor_loss(batch.legal, states, logged, gaps.detach())
         return loss, {"td_error": td_error, "value": self.centre + self.scale * targets.mean()}
 
-    def _actor_loss(self, rows: Tensor, states: Tensor, logged: Tensor, gaps: Tensor) -> Tensor:
-        proposal = self._proposal(states, self.sampler.legal_at(rows))
+    def _actor_loss(
+        self, legal: Tensor | None, states: Tensor, logged: Tensor, gaps: Tensor
+    ) -> Tensor:
+        proposal = self._proposal(states, legal)
         errors = proposal.means - logged[:, : self.size]
         losses = (errors.square() + (proposal.spreads - errors.detach().abs()).square()).sum(-1)
         if self.size:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,20 +11,25 @@ from torch import Tensor, nn
 from seqrl.data.dataset import Dataset
 from seqrl.data.returns import returns_to_go
 from seqrl.data.sizes import step_numbers, within_a_batch
-from seqrl.data.windows import WindowSampler
+from seqrl.data.windows import Transitions, TransitionSampler, WindowSampler
 from seqrl.methods.contract import Phase, Tensors
+from seqrl.nn.encoders import InputNoise
 from seqrl.nn.mlp import Mlp, hidden_matrices
-from seqrl.nn.optimizers import annealed, optimizers
+from seqrl.nn.optimizers import annealed, moving_average, optimizers
+from seqrl.nn.parts import Removable, SelfTrained
 
-States = Callable[[Tensor], Tensor]  # from rows [...] to their states' features [..., S]
+States = Callable[[Tensor, list[Tensor]], Tensor]  # from observations and media to [..., S]
 
 TRANSITIONS = 256  # in an update
 TAU = 0.05  # how fast the target network follows; values spread one step in 1 / this updates
 LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.1
 
 
-class Values(nn.Module):
-    """V(s) = E[r + γ V(s')] under the logged behaviour, in standard deviations of the return."""
+class Values(SelfTrained, Removable):
+    """The state value of the logged behaviour, in standard deviations of the return.
+
+    V(s) ← r + γ (1 − terminated) V̄(s'),    with V̄ a target network that follows V
+    """
 
     def __init__(self, state_size: int, discount: float) -> None:
         super().__init__()
@@ -33,11 +39,10 @@ class Values(nn.Module):
         self.variance = nn.Buffer(torch.zeros(()))  # of the temporal-difference errors
 
     def prepare(
-        self, data: Dataset, sampler: WindowSampler, states: States, noise: float, noisy: int
+        self, data: Dataset, sampler: WindowSampler, states: States, noise: InputNoise
     ) -> None:
-        """The first `noisy` features of a state get `noise`, and the next state gets the same."""
         assert data.rewards is not None and data.returns is not None
-        self.sampler, self.states, self.noise, self.noisy = sampler, states, noise, noisy
+        self.sampler, self.states, self.noise = sampler, states, noise
         step = step_numbers(data.observation_space, data.action_space, len(sampler.frame_offsets))
         self.count = max(2, within_a_batch(TRANSITIONS, 2 * step))  # each has two states
         rewards, stops = data.rewards.astype(np.float32), data.ends[data.terminated] - 1
@@ -54,47 +59,43 @@ class Values(nn.Module):
         centre, goes_on = float(self.centre), np.ones(data.steps, bool)
         goes_on[stops] = False
         rewards += centre * (self.discount * goes_on.astype(np.float32) - 1)
-        self.rewards = sampler.tensor(rewards / float(self.scale))
-        self.goes_on = sampler.tensor(goes_on)
+        self.transitions = TransitionSampler(sampler, data, rewards / float(self.scale))
 
     @torch.no_grad()
-    def transitions(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Rows that are drawn evenly, their states, and their targets r + γ V(s').
-
-        The last row of a truncated episode stands in for the one that would have followed.
-        """
+    def sample(self) -> tuple[Transitions, Tensor, Tensor]:
+        """Evenly drawn transitions, their states, and their targets. s and s' share their noise."""
         rows = torch.randint(self.sampler.rows, (self.count,), device=self.sampler.home)
-        now, then = pair = self.states(torch.stack([rows, self.sampler.ahead(rows, 1)]))
-        pair[..., : self.noisy] += self.noise * torch.randn_like(now[:, : self.noisy])
-        return rows, now, self.backed_up(rows, self.slow(then)[:, 0])
+        batch = self.transitions.gather(rows)
+        media = [torch.stack(x) for x in zip(batch.media, batch.next_media, strict=True)]
+        pair = self.states(torch.stack([batch.observations, batch.next_observations]), media)
+        self.noise.add_to(pair, torch.randn_like(pair[0, :, : self.noise.size]))
+        return batch, pair[0], self.targets(batch, self.slow(pair[1])[:, 0])
 
-    def backed_up(self, rows: Tensor, next_values: Tensor) -> Tensor:
-        rewards, goes_on = (self.sampler.take(x, rows) for x in (self.rewards, self.goes_on))
-        return rewards + self.discount * goes_on * next_values
+    def targets(self, batch: Transitions, next_values: Tensor) -> Tensor:
+        return batch.rewards + self.discount * ~batch.terminations * next_values
 
-    def loss(self, batch: object) -> tuple[Tensor, Tensors]:
-        _, states, targets = self.transitions()
+    def loss(self, _: object) -> tuple[Tensor, Tensors]:
+        _, states, targets = self.sample()
         errors = self.value(states)[:, 0] - targets
         self.variance.lerp_(errors.detach().square().mean(), 0.02)
         return errors.square().mean(), {"td_error": errors.abs().mean()}
 
     def phase(self) -> Phase:
-        def follow() -> None:
-            slow, fast = (list(x.parameters()) for x in (self.slow, self.value))
-            torch._foreach_lerp_(slow, fast, TAU)  # type: ignore[arg-type]
-
+        follow = partial(moving_average, [*self.slow.parameters()], [*self.value.parameters()], TAU)
         chosen = optimizers(self.parameters(), hidden_matrices(self), LEARNING_RATE, WEIGHT_DECAY)
         return Phase(self.loss, chosen, annealed, after_step=follow)
 
     @torch.no_grad()
-    def advantages(self, rows: Tensor, states: Tensor) -> Tensor:
-        """[B, K] r + γ V(s') − V(s) of `rows` [B, K], given their states and the next [B, K+1, S].
+    def advantages(self, rows: Tensor) -> Tensor:
+        """[B, K] r + γ V(s') − V(s) of `rows` [B, K] that follow one another.
 
         Discounted and summed, they are the return less V of the first state. So they rank what
         follows a state just as the return does, without the noise of what comes much later.
         Their unit is their root mean square over all of the data. In good episodes they are then
         small, and so is any guidance that is drawn from them.
         """
-        values = self.slow(states)[..., 0]
-        errors = self.backed_up(rows, values[:, 1:]) - values[:, :-1]
+        batch = self.transitions.gather(rows)
+        path = torch.cat([batch.observations[:, :1], batch.next_observations], dim=1)
+        values = self.slow(self.states(path, []))[..., 0]
+        errors = self.targets(batch, values[:, 1:]) - values[:, :-1]
         return errors / (self.variance.sqrt() + 1e-9)
