@@ -140,6 +140,19 @@ def test_the_context_follows_the_reach_of_a_backbone_from_outside():
     assert [x().fitted_to(data).context for x in (GruSlimDT, Wide, seqrl.SlimDT)] == [8, 11, 3]
 
 
+def test_a_matrix_that_a_backbone_never_uses_stays_as_it_is():
+    class Spare(seqrl.SlimDT):
+        name = "spare"
+
+        def build_backbone(self):
+            backbone = super().build_backbone()
+            backbone.spare = torch.nn.Parameter(torch.ones(self.width, 2 * self.width))
+            return backbone
+
+    policy = seqrl.train(sign_data(episodes=2), Spare(**TINY), steps=2)
+    assert (policy.model.backbone.spare == 1).all()
+
+
 def test_dropout_drops_at_its_rate_and_differently_each_time():
     torch.manual_seed(0)
     first, second = (Dropout(0.1)(torch.ones(200_000)) for _ in range(2))

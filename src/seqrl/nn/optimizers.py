@@ -107,7 +107,8 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             matrices, rate = group["params"], group["lr"]
-            gradients = torch.stack([_wide(matrix.grad) for matrix in matrices])
+            slopes = (torch.zeros_like(x) if x.grad is None else x.grad for x in matrices)
+            gradients = torch.stack([_wide(slope) for slope in slopes])
             state = self.state[matrices[0]]
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
@@ -117,7 +118,8 @@ class Muon(torch.optim.Optimizer):
             updates *= 0.2 * updates.shape[-1] ** 0.5 * rate
             kept = 1 - rate * group["weight_decay"]
             for matrix, update in zip(matrices, updates, strict=True):
-                _wide(matrix).mul_(kept).sub_(update)
+                if matrix.grad is not None:
+                    _wide(matrix).mul_(kept).sub_(update)
 
 
 def _wide(matrix: Tensor) -> Tensor:
