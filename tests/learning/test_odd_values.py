@@ -8,6 +8,7 @@ from toy_tasks import TINY, tank_data
 
 import seqrl
 from seqrl.data.alignment import aligned
+from seqrl.data.spikes import without_spikes
 from seqrl.ope.dynamics import DynamicsEnsemble
 from seqrl.training.budget import Budget
 
@@ -123,3 +124,18 @@ def test_a_penalty_for_every_crash_is_no_sentinel():
     assert walk_of(rewards=rewards).rewards.min() == -999
     with pytest.raises(seqrl.SeqrlError, match="code for no reading"):
         walk_of(rewards=np.roll(rewards, 3))
+
+
+def test_masked_cells_are_missing_values():
+    observations = np.ma.masked_equal(np.arange(60.0), 7)
+    with pytest.raises(seqrl.SeqrlError, match="NaN at episode 0, step 7"):
+        walk_of(observations=observations)
+    assert walk_of(observations=observations, missing="previous").observations[7] == 6
+
+
+@pytest.mark.parametrize(
+    ("usual", "bonus"), [(np.full(60, -0.01), 1), (np.linspace(0, 0.1, 60), 50)]
+)
+def test_a_bonus_that_recurs_is_no_spike(usual, bonus):
+    rewards = usual + bonus * np.isin(np.arange(60), [5, 28, 50])
+    assert without_spikes(walk_of(rewards=rewards)).rewards.tolist() == rewards.tolist()

@@ -15,7 +15,7 @@ def as_arrays(tree: Tree, name: str) -> Tree:
     for path, value in walk(tree):
         title = name + "".join(f"[{key!r}]" for key in path)
         try:
-            array = np.asanyarray(value)
+            array = np.asanyarray(value.detach().cpu() if hasattr(value, "detach") else value)
         except ValueError:
             raise SeqrlError(f"The rows of {title} differ in shape. Give one array.") from None
         may_be_text = name.endswith("observations") and array.ndim == 1
@@ -28,6 +28,11 @@ def as_arrays(tree: Tree, name: str) -> Tree:
             )
         if array.size == 0:
             raise SeqrlError(f"{title} is empty. A dataset needs at least one step.")
+        if np.ma.is_masked(array) and array.dtype.kind in "biuf":
+            if array.dtype.kind != "f":
+                raise SeqrlError(f"{title} has masked whole numbers. Fill them, or give floats.")
+            array = np.ma.filled(array, np.nan)
+        array = array if isinstance(array, np.memmap) else np.asarray(array)
         arrays[path] = array.astype(array.dtype.newbyteorder("="), copy=False)
     if not arrays:
         raise SeqrlError(f"{name} is empty. Give at least one array.")

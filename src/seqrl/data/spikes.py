@@ -20,6 +20,7 @@ GAP = 5.0  # the nearest spike is this many times as far from the median as any 
 FAR = 10.0  # and the typical one this many times, for each spike that there is
 FLAKY = 30  # a sensor can fail often, so more spikes than this need be no further out
 LASTING = 5  # steps in a row, past which high or low rewards show how an episode went
+BONUS = 1000  # the most that a task is taken to pay, again and again, for some event
 CHANCE = 1e-3  # of taking spikes for real values because of the rest of their rows
 
 
@@ -145,8 +146,17 @@ def _suspects(data: Dataset) -> Iterator[list[Spikes]]:
         views = (_ordinary(data, data.rewards), data.rewards)[: 1 + data.terminated.any()]
         groups = [rows for x in views for _, far in _far_groups(x, np.inf) for rows in far]
         groups = [np.setdiff1d(rows, _terminations(data)) for rows in groups]
-        if found := [Spikes("reward", 0, rows) for rows in groups if len(rows)]:
-            yield found
+        groups = [rows for rows in groups if len(rows) and not _is_bonus(views[0], rows)]
+        if groups:
+            yield [Spikes("reward", 0, rows) for rows in groups]
+
+
+def _is_bonus(rewards: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether one amount of a usual size is paid on several occasions. Faults differ."""
+    own, others = rewards[rows].astype(float), np.delete(rewards, rows).astype(float)
+    occasions = np.count_nonzero(np.diff(rows, prepend=-2) > 1)
+    alike = np.ptp(own) <= 2 * np.ptp(others)
+    return bool(occasions >= FEW and alike and abs(own).min() <= BONUS + abs(others).max())
 
 
 def _terminations(data: Dataset) -> np.ndarray:
