@@ -146,6 +146,7 @@ LAYOUTS = {
     "row numbers of starts": lambda x, p: s.write_hdf5(
         p, x.arrays(episode_starts=x.ends - x.lengths)
     ),
+    "a clock that restarts": lambda x, p: s.write_npz(p, x.arrays(time=0.02 * x.steps)),
     "stacked": lambda x, p: s.write_npz(p, x.stacked()),
     "pickled episodes": lambda x, p: s.write_pickle(p, x.episodes()),
     "pickled steps": lambda x, p: s.write_pickle(p, as_records(x.arrays(done=x.last))),

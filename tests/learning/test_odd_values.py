@@ -139,3 +139,27 @@ def test_masked_cells_are_missing_values():
 def test_a_bonus_that_recurs_is_no_spike(usual, bonus):
     rewards = usual + bonus * np.isin(np.arange(60), [5, 28, 50])
     assert without_spikes(walk_of(rewards=rewards)).rewards.tolist() == rewards.tolist()
+
+
+def test_an_environments_own_values_are_no_sentinels():
+    def far():
+        return gymnasium.wrappers.TransformObservation(
+            gymnasium.make("Pendulum-v1"),
+            lambda x: np.where(x[0] > 0.9, -9999, x).astype("f4"),
+            gymnasium.spaces.Box(-np.inf, np.inf, (3,)),
+        )
+
+    assert seqrl.collect(far, episodes=8).observations.min() == -9999
+
+
+def test_an_estimate_over_thousands_of_categories_is_refused():
+    rng, space = np.random.default_rng(0), gymnasium.spaces.Discrete(2000)
+    data = seqrl.Dataset.from_arrays(
+        observations=rng.integers(2000, size=600),
+        observation_space=space,
+        actions=rng.random(600),
+        rewards=rng.random(600),
+        truncations=np.arange(600) % 60 == 59,
+    )
+    policy = seqrl.train(data, steps=1).with_runtime("torch")
+    assert "categories" in seqrl.estimate(policy, data).reason

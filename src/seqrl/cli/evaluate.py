@@ -49,7 +49,8 @@ def _in_environment(args: Namespace) -> Outcome:
     spread = statistics.pstdev(result.returns)
     return remembered(args, args.run, "eval", result.model_dump()), aligned(
         {
-            "Environment": f"{result.env}, {len(result.returns)} episodes, step cap {result.horizon}",
+            "Environment": f"{result.env}, {len(result.returns)} episodes, "
+            f"step cap {result.horizon}",
             "Target return": None if target is None else f"{target:.6g}",
             "Mean return": f"{result.mean_return:.6g} (standard deviation {spread:.3g})",
             "Success": None if result.success_rate is None else f"{result.success_rate:.0%}",

@@ -32,7 +32,7 @@ SYNONYMS = {
     ),
     "counters": (
         "step frame_index step_count step_index step_idx step_id episode_step timestep timesteps "
-        "time_step steps t"
+        "time_step steps t frame time"
     ),
     "streams": "env_id env_ids env_index env_idx worker_id",
     "lengths": "episode_lengths episode_lens ep_lengths ep_lens traj_lengths traj_lens lengths",

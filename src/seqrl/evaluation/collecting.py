@@ -53,6 +53,7 @@ def collect(env: EnvSource, policy: Policy | None = None, **keywords: Any) -> Da
         observation_space=environment.observation_space,
         action_space=environment.action_space,
         horizon=rollouts.horizon,
+        sentinels=(),  # an environment's values are all real
     ).replace(env_id=environment.name if environment.spec else None, source=environment.name)
 
 

@@ -36,6 +36,7 @@ from seqrl.training.progress import progress_bar
 from seqrl.version import __version__, versions
 
 FEWEST_STEPS, FEWEST_EPISODES, MOST_UPDATES = 500, 5, 8000
+MOST_CATEGORIES = 1000  # each is an input and an output of every network
 EXPLAINED = 0.25  # the least share of the variance in returns that the model must account for
 NEGLIGIBLE = 0.1  # a distance between actions that counts as none
 EARLY = 0.8  # of the length of a good episode
@@ -243,6 +244,11 @@ def _check_data(data: Dataset, off_policy: bool) -> None:
         raise Unsupported("The model behind an estimate cannot predict images or text.")
     if data.legal_actions is not None and not data.legal_actions.all():
         raise Unsupported("The model behind an estimate cannot predict which actions are legal.")
+    if (count := sum(data.observation_space.categories)) > MOST_CATEGORIES:
+        raise Unsupported(
+            f"The observation has {count:,} categories in all, and the model behind an estimate "
+            f"can predict {MOST_CATEGORIES:,}. Leave out columns such as ids."
+        )
     if data.steps < FEWEST_STEPS or (data.episodes < FEWEST_EPISODES and not data.continuing):
         raise Unsupported(
             f"{data.steps:,} steps in {data.episodes:,} episodes are too few to learn the task "

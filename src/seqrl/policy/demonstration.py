@@ -50,6 +50,7 @@ def _episode(observations: Tree, space: Space, steps: int, rewards: Any) -> Data
         rewards=rewards,
         truncations=np.arange(steps) == steps - 1,
         observation_space=space,
+        sentinels=(),
     ).replace(observation_space=space)  # one episode has no say in what is an image
 
 

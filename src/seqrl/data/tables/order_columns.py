@@ -37,7 +37,8 @@ def find_order(table: Table, finder: Finder) -> Order:
         episode = finder.usual("ids")[:1]
     names = [x for x in finder.keys if x in finder.free and table.has(x) and x not in episode]
     names = [x for x in names if x not in ("T", "Ts")]  # temperatures
-    counters = [x for x in names if fields.name_of("counters", [x]) and _counts(table, x)]
+    counters = [x for x in names if key_of(x) != "time" and fields.name_of("counters", [x])]
+    counters = [x for x in counters if _counts(table, x)]
     counter = finder.named(fields.name_of("counters", counters) or "")
     if (time := finder.given("time_column", most=2)) is not None:
         return Order(episode, time, False, [] if counter == time else counter, counter == time)

@@ -30,7 +30,8 @@ def open_sheets(source: Source, name: str, options: TableOptions) -> tuple[list[
         titles = [x for x in book.sheet_names if key_of(options.sheet or x) == key_of(x)]
         tables = {}
         for title in titles:
-            rows = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+            sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+            rows = sheet.to_python(skip_empty_area=False)
             csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
                 map(_shown, row) for row in rows
             )
