@@ -14,28 +14,31 @@ from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.evaluation.options import CollectOptions
 from seqrl.evaluation.rollouts import Rollouts
-from seqrl.policy.options import split_request, takes
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
+from seqrl.records import keywords_of
 
 RANDOM_STEP_CAP = 1000
 
 
-@takes(CollectOptions, Request)
+class CollectKeywords(CollectOptions, Request): ...
+
+
+@keywords_of(CollectKeywords)
 def collect(env: EnvSource, policy: Policy | None = None, **keywords: Any) -> Dataset:
     """Play as `evaluate` does, and keep every step. With no policy, actions are random."""
-    (plan, request), environment = split_request(CollectOptions, keywords), Environment.of(env)
+    options, environment = CollectKeywords(**keywords), Environment.of(env)
     spaces = environment.observation_space, environment.action_space
     if policy is not None:
-        policy = environment.task_of(policy, plan.task)
-        rollouts = Rollouts.of(policy, environment, request, plan.max_steps)
-    elif not request.is_default:
+        policy = environment.task_of(policy, options.task)
+        rollouts = Rollouts.of(policy, environment, options, options.max_steps)
+    elif not options.is_default:
         raise SeqrlError("Random actions have no target. Give a policy, or leave the target out.")
     else:
-        horizon = environment.step_cap(plan.max_steps) or RANDOM_STEP_CAP
+        horizon = environment.step_cap(options.max_steps) or RANDOM_STEP_CAP
         task, make_runtime = Task.unseen(*spaces, horizon), partial(RandomRuntime, *spaces)
         rollouts = Rollouts.of_runtime(task, make_runtime, environment, {}, horizon)
-    played = replace(rollouts, record=True).run(plan.seeds)
+    played = replace(rollouts, record=True).run(options.seeds)
 
     steps = [step for episode in played for step in episode.transitions]
     observations, actions, masks, rewards, _ = zip(*steps, strict=True)

@@ -137,7 +137,7 @@ class Rollouts:
         for episode in waiting:
             observation, info = env.reset(seed=episode.seed % SEED_LIMIT)
             buffer.command(self.commands | episode.commands)
-            buffer.reset(np.random.default_rng([episode.seed, 1]))  # not the environment's
+            buffer.reset(np.random.default_rng([episode.seed, 1]))  # a stream of its own
             logged, ended, counting = None, False, True
             while not ended:
                 masked = self.choices and "action_mask" in info

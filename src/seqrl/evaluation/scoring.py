@@ -10,10 +10,9 @@ from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.evaluation.options import EvaluateOptions
 from seqrl.evaluation.rollouts import Rollouts
 from seqrl.policy.commands import target_of
-from seqrl.policy.options import split_request, takes
 from seqrl.policy.policy import Policy, as_policy
 from seqrl.policy.request import Request
-from seqrl.records import Record
+from seqrl.records import Record, keywords_of
 from seqrl.version import versions
 
 PHYSICS = ("gymnasium.envs.mujoco", "gymnasium.envs.box2d", "gymnasium_robotics")
@@ -49,7 +48,10 @@ class Evaluation(Record):
     versions: dict[str, str]
 
 
-@takes(EvaluateOptions, Request)
+class EvaluateKeywords(EvaluateOptions, Request): ...
+
+
+@keywords_of(EvaluateKeywords)
 def evaluate(
     policy: Policy | str | os.PathLike[str], env: EnvSource, **keywords: Any
 ) -> Evaluation:
@@ -59,11 +61,13 @@ def evaluate(
         policy: This is a policy, or the folder of one.
         env: This is a Gymnasium id, or a function that returns a new environment.
     """
-    (plan, request), environment = split_request(EvaluateOptions, keywords), Environment.of(env)
-    policy = environment.task_of(as_policy(policy), plan.task, plan.prompt)
-    rollouts = Rollouts.of(policy, environment, request, plan.max_steps)
-    workers = plan.workers or workers_for(policy, environment, plan.episodes * rollouts.horizon)
-    played = rollouts.run(plan.seeds, workers)
+    options, environment = EvaluateKeywords(**keywords), Environment.of(env)
+    policy = environment.task_of(as_policy(policy), options.task, options.prompt)
+    rollouts = Rollouts.of(policy, environment, options, options.max_steps)
+    workers = options.workers or workers_for(
+        policy, environment, options.episodes * rollouts.horizon
+    )
+    played = rollouts.run(options.seeds, workers)
     returns, rules = [episode.total_reward for episode in played], rollouts.rules
     successes = [episode.succeeded for episode in played]
     return Evaluation(
@@ -77,10 +81,10 @@ def evaluate(
         task=policy.task.name,
         horizon=rollouts.horizon,
         target_return=target_of(rollouts.commands),
-        target_reward=request.target_reward,
-        default_request=request.is_default,
+        target_reward=options.target_reward,
+        default_request=options.is_default,
         references=rules.references if rules else None,
-        seed=plan.seed,
+        seed=options.seed,
         data=policy.config.provenance.get("data"),
         versions=versions(),
     )

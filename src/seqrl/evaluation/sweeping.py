@@ -13,10 +13,9 @@ from seqrl.evaluation.options import SweepOptions
 from seqrl.evaluation.rollouts import Episode, Rollouts
 from seqrl.evaluation.scoring import workers_for
 from seqrl.evaluation.statistics import mean_interval, rank_correlation, standard_error
-from seqrl.policy.options import split_request, takes
 from seqrl.policy.policy import Policy, as_policy
 from seqrl.policy.request import Request
-from seqrl.records import Record
+from seqrl.records import Record, keywords_of
 from seqrl.version import versions
 
 # Where the targets lie, with the data's worst episode at 0 and its best at 1.
@@ -45,26 +44,36 @@ class Sweep(Record):
     versions: dict[str, str]
 
 
-@takes(SweepOptions, Request)
+class SweepKeywords(SweepOptions, Request): ...
+
+
+@keywords_of(SweepKeywords)
 def sweep(policy: Policy | str | os.PathLike[str], env: EnvSource, **keywords: Any) -> Sweep:
-    """Ask for many targets in one batched run. Each is tried on the same `episodes` seeds."""
-    (plan, request), environment = split_request(SweepOptions, keywords), Environment.of(env)
-    policy = environment.task_of(as_policy(policy), plan.task)
-    if request.target_return is not None or request.target_reward is not None:
+    """Ask for many targets in one batched run. Each is tried on the same `episodes` seeds.
+
+    Args:
+        policy: This is a policy, or the folder of one.
+        env: This is a Gymnasium id, or a function that returns a new environment.
+    """
+    options, environment = SweepKeywords(**keywords), Environment.of(env)
+    policy = environment.task_of(as_policy(policy), options.task)
+    if options.target_return is not None or options.target_reward is not None:
         raise SeqrlError("A sweep asks for many targets. Give them as targets (--targets).")
     name = policy.task.target_name
-    rollouts = Rollouts.of(policy, environment, request.replace(**{name: 0.0}), plan.max_steps)
+    rollouts = Rollouts.of(policy, environment, options.replace(**{name: 0.0}), options.max_steps)
     span = None
     if policy.task.outcomes:
-        span = policy.task.outcome_range(request.horizon or rollouts.horizon)
+        span = policy.task.outcome_range(options.horizon or rollouts.horizon)
     requested = (
-        targets_across(span) if span and plan.targets is None else sorted({*(plan.targets or ())})
+        targets_across(span)
+        if span and options.targets is None
+        else sorted({*(options.targets or ())})
     )
     if not requested:
         raise SeqrlError("There is no range of returns to go by. Give targets (--targets).")
 
-    waiting = [Episode(seed, {name: target}) for target in requested for seed in plan.seeds]
-    count = plan.workers or workers_for(policy, environment, len(waiting) * rollouts.horizon)
+    waiting = [Episode(seed, {name: target}) for target in requested for seed in options.seeds]
+    count = options.workers or workers_for(policy, environment, len(waiting) * rollouts.horizon)
     played = rollouts.play(waiting, count)
     returns = np.reshape([outcome(x, policy.task) for x in played], (len(requested), -1))
     intervals = [mean_interval(row) for row in returns]
@@ -81,9 +90,9 @@ def sweep(policy: Policy | str | os.PathLike[str], env: EnvSource, **keywords: A
         per_step=policy.task.continuing,
         env=environment.name,
         task=policy.task.name,
-        episodes=plan.episodes,
+        episodes=options.episodes,
         horizon=rollouts.horizon,
-        seed=plan.seed,
+        seed=options.seed,
         versions=versions(),
     )
 

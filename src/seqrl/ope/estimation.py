@@ -23,12 +23,11 @@ from seqrl.ope.dynamics import DynamicsEnsemble
 from seqrl.ope.fidelity import Fidelity, fidelity
 from seqrl.ope.model_rollouts import model_rollouts
 from seqrl.policy.commands import target_of
-from seqrl.policy.options import takes
 from seqrl.policy.policy import Policy, as_policy
 from seqrl.policy.prompting import closest_task
 from seqrl.policy.request import Request
 from seqrl.policy.weights import load_weights, save_weights
-from seqrl.records import Record
+from seqrl.records import Record, keywords_of
 from seqrl.training.budget import Budget
 from seqrl.training.hardware import training_on
 from seqrl.training.loop import Trainer
@@ -201,7 +200,7 @@ class Estimator(Record):
         return value, (low, high)
 
 
-@takes(Request)
+@keywords_of(Request)
 def estimate(
     policy: Policy | str | os.PathLike[str],
     data: Any,

@@ -1,11 +1,12 @@
 """How a policy's actions compare with logged ones, when it is shown the logged history."""
 
+from functools import partial
+
 import numpy as np
 
 from seqrl.data.dataset import Dataset, rows_of
 from seqrl.data.holdout import pieces, provenance_of
 from seqrl.data.sizes import MOST_TERMS, step_numbers, thinned, within_a_sample
-from seqrl.policy.commands import Commands
 from seqrl.policy.policy import Policy
 from seqrl.policy.replay import distance, hindsight_commands, replay, usual_action
 from seqrl.policy.request import Request
@@ -41,52 +42,42 @@ class Fidelity(Record):
 def fidelity(policy: Policy, data: Dataset, request: Request) -> Fidelity:
     """`data` is aligned with the policy's task."""
     task, (starts, ends) = policy.task, pieces(data)
-    trained, held = provenance_of(data, task.sketch)
-    kinds = {
-        "held out": held,
-        "trained on": trained,
-        "unknown": np.full(len(held), not task.sketch),
-    }
-    samples = {
-        kind: _subsample(np.flatnonzero(flags)) for kind, flags in kinds.items() if flags.any()
-    }
-    samples = samples or {"unknown": _subsample(np.arange(len(starts)))}
     spread = data.packed_actions(thinned(data.some_rows(), data.action_space.size)).std(0)
-
-    def error_of(a: np.ndarray, b: np.ndarray) -> float:
-        return distance(data.action_space, spread, a, b)
-
-    def replayed(sample: np.ndarray, commands: list[Commands]) -> np.ndarray:
-        return replay(policy, data, starts[sample], lengths[sample], commands)
-
+    between = partial(distance, data.action_space, spread)
     width = step_numbers(data.observation_space, data.action_space, frames=0)
     lengths = np.minimum(ends - starts, within_a_sample(STEPS, PIECES * width))
     errors: list[ActionError] = []
-    for kind, sample in reversed(samples.items()):
+    for kind, sample in reversed(_samples(data, task.sketch).items()):
         rows = rows_of(starts[sample], lengths[sample])
         logged = data.packed_actions(rows)
-        own = hindsight_commands(policy, data, starts[sample], ends[sample])
-        baselines = {name: error_of(x, logged) for name, x in _baselines(data, rows).items()}
-        error = error_of(replayed(sample, own), logged)
-        errors.insert(0, ActionError(data=kind, episodes=len(sample), policy=error, **baselines))
+        replayed = partial(replay, policy, data, starts[sample], lengths[sample])
+        hindsight = hindsight_commands(policy, data, starts[sample], ends[sample])
+        actions = {"policy": replayed(hindsight), **_baselines(data, rows)}
+        distances = {name: between(x, logged) for name, x in actions.items()}
+        errors.insert(0, ActionError(data=kind, episodes=len(sample), **distances))
 
-    def replayed_for(request: Request) -> np.ndarray:
+    def actions_for(**changes: float) -> np.ndarray:
         """Replay the first kind of data. With no goal given, each episode keeps its own."""
-        commands = policy.commands(request)
-        return replayed(sample, [x | commands for x in own])
+        commands = policy.commands(request.replace(**changes))
+        return replayed([x | commands for x in hindsight])
 
     sensitivity = None
     if task.target_name in policy.accepts and task.outcomes:
         span = task.outcome_range(task.horizon)
-        sensitivity = error_of(
-            *(replayed_for(request.replace(**{task.target_name: x})) for x in span)
-        )
-    deviation = error_of(replayed_for(request), logged)
+        sensitivity = between(*(actions_for(**{task.target_name: x}) for x in span))
+    deviation = between(actions_for(), logged)
     return Fidelity(action_errors=errors, deviation=deviation, sensitivity=sensitivity)
 
 
-def _subsample(indices: np.ndarray) -> np.ndarray:
-    return indices[np.linspace(0, len(indices) - 1, min(PIECES, len(indices))).round().astype(int)]
+def _samples(data: Dataset, sketch: str) -> dict[str, np.ndarray]:
+    """Pick evenly among the pieces of each kind of data that there is."""
+    trained_on, held_out = provenance_of(data, sketch)
+    kinds = {"held out": held_out, "trained on": trained_on}
+    found = {kind: np.flatnonzero(flags) for kind, flags in kinds.items() if flags.any()}
+    return {
+        kind: x[np.linspace(0, len(x) - 1, min(PIECES, len(x))).round().astype(int)]
+        for kind, x in (found or {"unknown": np.arange(len(held_out))}).items()
+    }
 
 
 def _baselines(data: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:

@@ -17,13 +17,17 @@ from seqrl.methods import method_loader
 from seqrl.policy import graph_cache, hub, storage
 from seqrl.policy.actor import Actor
 from seqrl.policy.artifact import Artifact
-from seqrl.policy.options import ExportOptions, split_request, takes
+from seqrl.policy.options import ExportOptions
 from seqrl.policy.request import Request
 from seqrl.policy.storage import PolicyConfig
 from seqrl.policy.view import TaskView
+from seqrl.records import keywords_of
 
 if TYPE_CHECKING:
     from seqrl.methods.contract import Method, Trainable
+
+
+class ExportKeywords(ExportOptions, Request): ...
 
 
 class Policy(TaskView):
@@ -85,10 +89,11 @@ class Policy(TaskView):
         settings = method.replace(**changes).model_dump(mode="json")
         return self.with_config(self.config.replace(settings=settings))
 
-    @takes(Request)
+    @keywords_of(Request)
     def actor(
         self,
-        target_return: float | None = None,
+        target: float | None = None,
+        /,
         *,
         task: str | None = None,
         prompt: Dataset | None = None,
@@ -98,12 +103,13 @@ class Policy(TaskView):
         """Return an actor, which acts one step at a time.
 
         Args:
+            target: This is `target_return`, given by position.
             task: A policy of several tasks acts in the one of this name.
             prompt: Or it acts in the one that this episode shows, such as `data.episode(0)`.
             seed: This seeds the noise of a method that acts at random.
         """
-        policy = self.choose(task, prompt)
-        return Actor(policy, policy.commands(Request(target_return=target_return, **request)), seed)
+        policy, request = self.choose(task, prompt), {"target_return": target} | request
+        return Actor(policy, policy.commands(Request(**request)), seed)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the policy to `folder`, which must not hold another one unless `overwrite`."""
@@ -112,15 +118,19 @@ class Policy(TaskView):
         if self.has_task and self.graph is not None:
             graph_cache.write_graph(folder, self.config, self._index, self.graph)
 
-    @takes(ExportOptions, Request)
+    @keywords_of(ExportKeywords)
     def export(self, path: str | os.PathLike[str], **keywords: Any) -> dict[str, Any]:
-        """Write one ONNX file that acts in raw units, and return the description inside it."""
+        """Write one ONNX file that acts in raw units, and return the description inside it.
+
+        Args:
+            path: The file is written here.
+        """
         from seqrl.policy.export import export_onnx
 
-        options, request = split_request(ExportOptions, keywords)
+        options = ExportKeywords(**keywords)
         path, policy = user_path(path), self.for_task(options.task)
-        check_output_file(path, options.overwrite, paths_of(self, request.demonstration))
-        return export_onnx(policy, path, request, options.rate_limit)
+        check_output_file(path, options.overwrite, paths_of(self, options.demonstration))
+        return export_onnx(policy, path, options, options.rate_limit)
 
     def push_to_hub(
         self, repository: str, *, private: bool = True, overwrite: bool = False

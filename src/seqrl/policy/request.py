@@ -36,4 +36,6 @@ class Request(Record):
 
     @property
     def is_default(self) -> bool:
-        return not self.skills and all(x is None for name, x in self if name != "skills")
+        return not self.skills and all(
+            getattr(self, name) is None for name in Request.model_fields.keys() - {"skills"}
+        )
