@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
@@ -61,7 +61,7 @@ class MatchedSpace(Space):
 class Environment:
     """It describes an environment, and makes more of it."""
 
-    make: Callable[[], gymnasium.Env]
+    make: Callable[..., gymnasium.Env]
     name: str
     spec: EnvSpec | None
     observation_space: Space
@@ -192,7 +192,7 @@ class Environment:
         return matched
 
 
-def make_env(env_id: str, spec: EnvSpec | None = None) -> gymnasium.Env:
+def make_env(env_id: str, spec: EnvSpec | None = None, **keywords: Any) -> gymnasium.Env:
     """`spec` tells another process of an id that the user's program registered."""
     if spec:
         gymnasium.registry.setdefault(env_id, spec)
@@ -204,7 +204,7 @@ def make_env(env_id: str, spec: EnvSpec | None = None) -> gymnasium.Env:
     try:
         # D4RL's data belongs with the v4 tasks, so advice to move to v5 would mislead.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            return gymnasium.make(env_id, disable_env_checker=True)
+            return gymnasium.make(env_id, disable_env_checker=True, **keywords)
     except gymnasium.error.DependencyNotInstalled as error:
         if "mujoco" in str(error).lower():
             raise missing_extra(env_id, "mujoco") from None

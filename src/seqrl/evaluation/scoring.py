@@ -1,16 +1,20 @@
 """Scoring a policy in an environment."""
 
-import os
 from typing import Any
 
 import loky
 import numpy as np
+from pydantic_core import to_jsonable_python
 
+from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
+from seqrl.evaluation.info import InfoLog, InfoMetric, info_metrics
 from seqrl.evaluation.options import EvaluateOptions
-from seqrl.evaluation.rollouts import Rollouts
+from seqrl.evaluation.players import Player, rollouts_for
+from seqrl.evaluation.rollouts import Episode
+from seqrl.files import user_path
 from seqrl.policy.commands import target_of
-from seqrl.policy.policy import Policy, as_policy
+from seqrl.policy.policy import Policy, paths_of
 from seqrl.policy.request import Request
 from seqrl.records import Record, keywords_of
 from seqrl.version import versions
@@ -32,7 +36,11 @@ class Evaluation(Record):
     logged_returns: list[float]
     """These count rewards as the policy's data did, which differs only for D4RL's Adroit files."""
     lengths: list[int]
+    info: dict[str, InfoMetric] = {}  # noqa: RUF012
+    """Each of `info_keys` has the sum, mean and last value of every episode."""
     env: str
+    options: dict[str, Any] | None = None
+    """Episodes started from these reset options."""
     task: str
     horizon: int
     """Episodes were cut off after this many steps."""
@@ -44,7 +52,7 @@ class Evaluation(Record):
     """These are the random and expert returns behind the score, and the steps that it counts."""
     seed: int
     data: dict[str, Any] | None
-    """The policy was trained on this."""
+    """The policy was trained on this. A callable has none."""
     versions: dict[str, str]
 
 
@@ -52,22 +60,34 @@ class EvaluateKeywords(EvaluateOptions, Request): ...
 
 
 @keywords_of(EvaluateKeywords)
-def evaluate(
-    policy: Policy | str | os.PathLike[str], env: EnvSource, **keywords: Any
-) -> Evaluation:
+def evaluate(policy: Player, env: EnvSource, **keywords: Any) -> Evaluation:
     """Play episodes side by side, and score them.
 
     Args:
-        policy: This is a policy, or the folder of one.
+        policy: This is a policy, the folder of one, or any callable from an observation to an
+            action. A callable plays one episode at a time, and if it has a `reset()`, that is
+            called before each.
         env: This is a Gymnasium id, or a function that returns a new environment.
     """
     options, environment = EvaluateKeywords(**keywords), Environment.of(env)
-    policy = environment.task_of(as_policy(policy), options.task, options.prompt)
-    rollouts = Rollouts.of(policy, environment, options, options.max_steps)
-    workers = options.workers or workers_for(
-        policy, environment, options.episodes * rollouts.horizon
-    )
-    played = rollouts.run(options.seeds, workers)
+    if policy is None:
+        raise SeqrlError("The policy is None. Give a Policy, the folder of one, or a callable.")
+    if options.video:
+        from seqrl.evaluation import video
+
+        environment = video.with_rendering(environment)
+    rollouts, trained = rollouts_for(policy, environment, options, options, options.prompt)
+    keys = options.info_keys
+    episodes = [Episode(seed, info=InfoLog(keys) if keys else None) for seed in options.seeds]
+    if options.video:
+        inputs = paths_of(trained, options.demonstration, options.prompt)
+        recorder = video.VideoRecorder(user_path(options.video), options.overwrite, inputs)
+        episodes[0].on_step = recorder.capture  # the first episode is played in this process
+    steps = len(episodes) * rollouts.horizon
+    played = rollouts.play(episodes, options.workers or workers_for(trained, environment, steps))
+    info = info_metrics([x.info for x in played if x.info]) if keys else {}
+    if options.video:
+        recorder.save()
     returns, rules = [episode.total_reward for episode in played], rollouts.rules
     successes = [episode.succeeded for episode in played]
     return Evaluation(
@@ -77,21 +97,29 @@ def evaluate(
         returns=returns,
         logged_returns=[episode.logged_return for episode in played],
         lengths=[episode.steps for episode in played],
+        info=info,
         env=environment.name,
-        task=policy.task.name,
+        options=to_jsonable_python(options.options, fallback=_plain),
+        task=rollouts.task.name,
         horizon=rollouts.horizon,
         target_return=target_of(rollouts.commands),
         target_reward=options.target_reward,
         default_request=options.is_default,
         references=rules.references if rules else None,
         seed=options.seed,
-        data=policy.config.provenance.get("data"),
+        data=trained.config.provenance.get("data") if trained else None,
         versions=versions(),
     )
 
 
-def workers_for(policy: Policy, environment: Environment, steps: int) -> int:
+def _plain(value: Any) -> Any:
+    """A result must convert to JSON, whatever the reset options hold."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
+
+
+def workers_for(policy: Policy | None, environment: Environment, steps: int) -> int:
     entry_point = environment.spec and environment.spec.entry_point
-    if environment.by_id and str(entry_point).startswith(PHYSICS) and policy.graph is not None:
+    physics = environment.by_id and str(entry_point).startswith(PHYSICS)
+    if physics and policy is not None and policy.graph is not None:
         return max(1, min(loky.cpu_count(), steps // STEPS_FOR_A_WORKER))
     return 1

@@ -10,7 +10,8 @@ from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.evaluation.options import SweepOptions
-from seqrl.evaluation.rollouts import Episode, Rollouts
+from seqrl.evaluation.players import rollouts_for
+from seqrl.evaluation.rollouts import Episode
 from seqrl.evaluation.scoring import workers_for
 from seqrl.evaluation.statistics import mean_interval, rank_correlation, standard_error
 from seqrl.policy.policy import Policy, as_policy
@@ -56,11 +57,13 @@ def sweep(policy: Policy | str | os.PathLike[str], env: EnvSource, **keywords: A
         env: This is a Gymnasium id, or a function that returns a new environment.
     """
     options, environment = SweepKeywords(**keywords), Environment.of(env)
+    if callable(policy):
+        raise SeqrlError("A callable takes no target, so it cannot be swept. Use evaluate.")
     policy = environment.task_of(as_policy(policy), options.task)
     if options.target_return is not None or options.target_reward is not None:
         raise SeqrlError("A sweep asks for many targets. Give them as targets (--targets).")
     name = policy.task.target_name
-    rollouts = Rollouts.of(policy, environment, options.replace(**{name: 0.0}), options.max_steps)
+    rollouts, _ = rollouts_for(policy, environment, options, options.replace(**{name: 0.0}))
     span = None
     if policy.task.outcomes:
         span = policy.task.outcome_range(options.horizon or rollouts.horizon)

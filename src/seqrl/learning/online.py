@@ -12,8 +12,9 @@ from seqrl.data.sketches import sketch
 from seqrl.data.task import Task
 from seqrl.data.widening import later_reading, widened
 from seqrl.errors import SeqrlError
-from seqrl.evaluation.collecting import RANDOM_STEP_CAP, collect
+from seqrl.evaluation.collecting import collect
 from seqrl.evaluation.environments import Environment
+from seqrl.evaluation.rollouts import DEFAULT_STEP_CAP
 from seqrl.learning.job import Job, described, parentage
 from seqrl.learning.rounds import SEEDS, Rounds
 from seqrl.methods.conditioned.method import ReturnConditioned
@@ -32,7 +33,7 @@ def train_online(method: Method, environment: Environment, job: Job) -> Policy:
     """The first episodes are random, and count against the budget."""
     began, method, job = time.perf_counter(), _exploring(method), _with_budget(job)
     method = method.replace(critic=method.critic is not False)
-    horizon = environment.horizon or RANDOM_STEP_CAP
+    horizon = environment.horizon or DEFAULT_STEP_CAP
     allowed = max(1, (job.env_steps or ENV_STEPS) // 2)
     episodes = max(1, min(RANDOM_EPISODES, allowed // horizon))
     seed = int(np.random.default_rng(job.seed).integers(*SEEDS))

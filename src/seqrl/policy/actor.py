@@ -12,6 +12,11 @@ from seqrl.policy.commands import Commands, target_of
 from seqrl.policy.episode_buffer import EpisodeBuffer
 from seqrl.policy.view import TaskView
 
+OVERLAP = (
+    "Another thread is acting with this actor, which follows its own episodes. Give each thread "
+    "its own, from policy.actor()."
+)
+
 
 class Plan(NamedTuple):
     """A plan is the future that a planner intends, in raw units."""
@@ -36,6 +41,7 @@ class BaseActor:
         except (TypeError, ValueError):
             raise SeqrlError(f"seed is {seed!r:.80}. Give a whole number, 0 or more.") from None
         self._task, self._runtime = task, policy.runtime_factory()(len(commands))
+        self._policy = policy
         spaces = task.observation_space, task.action_space
         self._buffers = [EpisodeBuffer(self._runtime, i, task, spaces) for i in slots]
         for buffer, own, rng in zip(self._buffers, commands, self._rngs, strict=True):
@@ -71,10 +77,7 @@ class Actor(BaseActor):
             legal: It has one flag for each choice of a discrete action.
         """
         if self._acting:  # waiting would be safe for the arrays, but mix two episodes' histories
-            raise SeqrlError(
-                "Another thread is acting with this actor, which follows one episode. Give each "
-                "thread its own, from policy.actor()."
-            )
+            raise SeqrlError(OVERLAP)
         with self._lock:
             try:
                 self._acting, buffer = True, self._buffer
@@ -83,6 +86,16 @@ class Actor(BaseActor):
                 return buffer.action_space.unpack(buffer.advance(self._runtime.step()))
             finally:
                 self._acting = False
+
+    def value(self, observation: Tree, action: Tree = None) -> float:
+        """Return the critic's V(s) or, given an action, its Q(s, a). The episode is not affected.
+
+        Values are discounted returns, in the rewards' own units. They are computed in PyTorch.
+        """
+        from seqrl.policy.values import critic_values
+
+        actions = None if action is None else [action]
+        return float(critic_values(self._policy, [observation], actions)[0])
 
     def set_goal(self, goal: Tree) -> None:
         """Aim for another goal from the next step on, in this episode and later ones."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
@@ -17,6 +17,7 @@ from seqrl.methods import method_loader
 from seqrl.policy import graph_cache, hub, storage
 from seqrl.policy.actor import Actor
 from seqrl.policy.artifact import Artifact
+from seqrl.policy.batch import BatchActor, slot_commands
 from seqrl.policy.options import ExportOptions
 from seqrl.policy.request import Request
 from seqrl.policy.storage import PolicyConfig
@@ -89,17 +90,25 @@ class Policy(TaskView):
         settings = method.replace(**changes).model_dump(mode="json")
         return self.with_config(self.config.replace(settings=settings))
 
+    @overload
+    def actor(self, target: Any = None, /, *, batch: int, **keywords: Any) -> BatchActor: ...
+
+    @overload
+    def actor(self, target: Any = None, /, *, batch: None = None, **keywords: Any) -> Actor: ...
+
     @keywords_of(Request)
     def actor(
         self,
-        target: float | None = None,
+        target: Any = None,
         /,
         *,
         task: str | None = None,
         prompt: Dataset | None = None,
         seed: int | None = None,
+        batch: int | None = None,
+        autoreset: Any = None,
         **request: Any,
-    ) -> Actor:
+    ) -> Actor | BatchActor:
         """Return an actor, which acts one step at a time.
 
         Args:
@@ -107,8 +116,16 @@ class Policy(TaskView):
             task: A policy of several tasks acts in the one of this name.
             prompt: Or it acts in the one that this episode shows, such as `data.episode(0)`.
             seed: This seeds the noise of a method that acts at random.
+            batch: The actor serves this many environments at once. The target and the horizon
+                may then be sequences, with an entry for each.
+            autoreset: A vector environment has this `metadata["autoreset_mode"]`. The default is
+                Gymnasium's, "next_step".
         """
         policy, request = self.choose(task, prompt), {"target_return": target} | request
+        if batch is not None:
+            return BatchActor(policy, slot_commands(policy, request, batch), seed, autoreset)
+        if autoreset is not None:
+            raise SeqrlError("autoreset is for a vector environment. Give its size as batch=N.")
         return Actor(policy, policy.commands(Request(**request)), seed)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:

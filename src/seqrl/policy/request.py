@@ -12,7 +12,9 @@ Target = Annotated[FiniteFloat, Field(gt=-1e30, lt=1e30)]
 
 def listed(names: Any) -> Any:
     """Names may come as a sequence, or as one string with commas between them."""
-    return names.split(",") if isinstance(names, str) else () if names is None else names
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",")]
+    return () if names is None else names
 
 
 class Request(Record):
