@@ -72,9 +72,7 @@ def acts_like(policy: TaskView, data: Dataset) -> bool:
 def _replayed(policy: TaskView, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Return the policy's actions on the first steps of `data`, and the logged ones."""
     starts, ends = data.starts[:EPISODES], data.ends[:EPISODES]
-    lengths, commands = (
-        np.minimum(ends - starts, STEPS),
-        hindsight_commands(policy, data, starts, ends),
-    )
+    lengths = np.minimum(ends - starts, STEPS)
+    commands = hindsight_commands(policy, data, starts, ends)
     actions = replay(policy.with_runtime("torch"), data, starts, lengths, commands)
     return actions, data.packed_actions(rows_of(starts, lengths))
