@@ -36,6 +36,7 @@ from .ope.estimation import Estimator as Estimator
 from .ope.estimation import estimate as estimate
 from .policy.actor import Actor as Actor
 from .policy.actor import Plan as Plan
+from .policy.batch import BatchActor as BatchActor
 from .policy.policy import Policy as Policy
 from .policy.policy import load_policy as load_policy
 from .policy.transformers_import import import_transformers as import_transformers

@@ -20,6 +20,7 @@ from seqrl.errors import SeqrlError
 from seqrl.evaluation.options import EvaluateOptions
 
 if TYPE_CHECKING:
+    from seqrl.evaluation.info import InfoMetric
     from seqrl.ope.estimation import Estimate
 
 
@@ -55,8 +56,16 @@ def _in_environment(args: Namespace) -> Outcome:
             "Mean return": f"{result.mean_return:.6g} (standard deviation {spread:.3g})",
             "Success": None if result.success_rate is None else f"{result.success_rate:.0%}",
             "Score": None if score is None else f"{score:.1f} (0 is random, 100 expert)",
+            "Video": options.get("video"),
         }
+        | {f"info[{key!r}]": _averaged(metric) for key, metric in result.info.items()}
     )
+
+
+def _averaged(metric: "InfoMetric") -> str:
+    """Average each figure over the episodes that have it."""
+    figures = {name: [x for x in values if x is not None] for name, values in metric}
+    return ", ".join(f"{name} {statistics.fmean(x):.6g}" for name, x in figures.items() if x)
 
 
 def _from_logs(args: Namespace) -> Outcome:

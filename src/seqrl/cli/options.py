@@ -62,7 +62,8 @@ def remembered(args: Namespace, run: str, kind: str, result: dict[str, Any]) -> 
     """`result`, after keeping it in the run's folder for `seqrl report`."""
     from seqrl.training.history import remember
 
-    changed = ", ".join(f"{name} {value}" for name, value in settings(args).items())
+    reset = {"reset options": args.options} if "options" in args else {}
+    changed = ", ".join(f"{name} {value}" for name, value in (settings(args) | reset).items())
     note = {"default_request": False, "changed": changed} if changed and kind != "train" else {}
     remember(user_path(run), kind, args.line, result | note)
     return result

@@ -164,7 +164,10 @@ class Model(Trainable):
 
     @abstractmethod
     def initial_state(self, batch: int) -> Tensors:
-        """What `step` remembers, as it is at the start of an episode: zeros [B, ...]."""
+        """What `step` remembers, as it is at the start of an episode: zeros [B, ...].
+
+        A model that keeps a state named "rewards" is given every reward, even with no target.
+        """
 
     @abstractmethod
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:
