@@ -119,5 +119,5 @@ def test_its_links_lead_somewhere(page):
 
 def test_the_api_page_names_all_that_is_public():
     text = (ROOT / "docs/api.md").read_text("utf-8")
-    names = {*seqrl.__all__} - {"__version__", "Method", "Model", "Phase"}
+    names = {*seqrl.__all__} - {"__version__"}
     assert [x for x in names if not re.search(rf"`{x}\b", text)] == []

@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from toy_tasks import TINY, FollowTheSign, Reach, Tank, reach_data, save_d4rl, s
 
 import seqrl
 from seqrl.data.holdout import without_held_out
+from seqrl.learning import validation
 from seqrl.methods import BUILT_IN, method_loader
 from seqrl.training.loop import Trainer
 
@@ -122,18 +124,40 @@ def test_fine_tuning_on_a_log_that_never_ends_has_a_held_out_loss():
     assert list(scores(reports, "held_out_loss")) == [1, 2]
 
 
-def test_evaluations_and_callbacks_take_none_of_the_budget(monkeypatch):
+@pytest.mark.parametrize("start", ["nothing", "a policy"])
+def test_learning_online_is_evaluated_and_trains_to_the_same_weights(start, tmp_path):
+    method, reports = seqrl.UDRL(**TINY, round_updates=2, round_episodes=1), []
+    if start == "nothing":
+        learn = partial(seqrl.train, None, method)
+    else:
+        learn = partial(seqrl.finetune, seqrl.train(TANK, method, steps=1))
+    watched = learn(env=Tank, steps=10, evaluate_every=3, callback=reports.append, out=tmp_path)
+    assert watched.config.weights_sha256 == learn(env=Tank, steps=10).config.weights_sha256
+    assert list(returns := scores(reports, "mean_return")) == [4, 6, 10]
+    assert returns[10] == seqrl.evaluate(watched, Tank).mean_return
+
+
+def test_auto_reports_only_its_final_run():
+    reports, options = [], {"steps": 20, "env": FollowTheSign, "evaluate_every": 100}
+    policy = seqrl.train(SIGN, seqrl.Auto(**TINY), callback=reports.append, **options)
+    assert [x["step"] for x in reports if "mean_return" in x] == [policy.config.provenance["steps"]]
+
+
+@pytest.mark.parametrize("data", [SIGN, None], ids=["offline", "online"])
+def test_evaluations_and_callbacks_take_none_of_the_budget(monkeypatch, data):
     now, update = [0.0], Trainer.update
 
     def wait(seconds):
         now[0] += seconds
-        return FollowTheSign()
 
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     monkeypatch.setattr(Trainer, "update", lambda *args: (wait(1), update(*args)))
-    slow = {"env": lambda: wait(100 * bool(now[0])), "callback": lambda _: wait(100)}
-    facts = seqrl.train(SIGN, METHOD, seconds=6, evaluate_every=2, **slow).config.provenance
-    assert (facts["steps"], facts["seconds"]) == (6, 6) and now[0] > 1000
+    evaluate = validation.evaluate
+    monkeypatch.setattr(validation, "evaluate", lambda *x, **y: (wait(100), evaluate(*x, **y))[1])
+    options = {"env": FollowTheSign, "evaluate_every": 2, "callback": lambda _: wait(100)}
+    method = METHOD if data else seqrl.UDRL(**TINY, round_updates=2)
+    facts = seqrl.train(data, method, seconds=6, **options).config.provenance
+    assert (facts["steps"], facts["seconds"]) == (6, 6) and now[0] > 600
 
 
 def test_a_callback_that_raises_leaves_a_run_that_resumes_from_that_step(tmp_path):

@@ -45,10 +45,11 @@ def _in_environment(args: Namespace) -> Outcome:
 
     options = given(args, EvaluateOptions) | request_of(args)
     options["prompt"] = log_of(args, args.prompt) if "prompt" in args else None
-    result = evaluate(chosen_policy(args), args.env, **options)
+    policy = chosen_policy(args)
+    result = evaluate(policy, args.env, **options)
     score, target = result.normalized_score, result.target_return
     spread = statistics.pstdev(result.returns)
-    return remembered(args, args.run, "eval", result.model_dump()), aligned(
+    return remembered(args, policy, "eval", result.model_dump()), aligned(
         {
             "Environment": f"{result.env}, {len(result.returns)} episodes, "
             f"step cap {result.horizon}",
@@ -77,7 +78,7 @@ def _from_logs(args: Namespace) -> Outcome:
         raise SeqrlError(f"{flag_of(playing[0])} needs --env. To set the steps, give --horizon.")
     policy, log = chosen_policy(args), log_of(args, args.data)
     result = estimate(policy, log, progress=True, **options, **request_of(args))
-    return remembered(args, args.run, "estimate", result.model_dump()), _described(result)
+    return remembered(args, policy, "estimate", result.model_dump()), _described(result)
 
 
 def _described(result: "Estimate") -> str:

@@ -55,7 +55,7 @@ def job_outcome(policy: "Policy", args: Namespace) -> Outcome:
     result = {"out": out, "method": policy.config.method, "tasks": policy.tasks, **facts}
     played = f"{result['env_steps']:,} steps of {result['env']}" if "env_steps" in result else None
     judging = f"--env {facts['env']}" if facts["env"] else "--env ID, or --data DATA"
-    remembered(args, out, "train", {})
+    remembered(args, policy, "train", {})
     return result, aligned(
         {
             "Trained": "{method}, {steps:,} steps in {seconds:.1f} s".format(**result),

@@ -14,6 +14,7 @@ from seqrl.policy.request import Request
 if TYPE_CHECKING:
     from seqrl.data.dataset import Dataset
     from seqrl.data.rereading import Log
+    from seqrl.policy.policy import Policy
 
 RUN = "Use the policy in this folder, which training wrote."
 ENV = "Play in this Gymnasium environment, such as Hopper-v4."
@@ -58,14 +59,17 @@ def request_of(args: Namespace) -> dict[str, Any]:
     return given(args, Request)
 
 
-def remembered(args: Namespace, run: str, kind: str, result: dict[str, Any]) -> dict[str, Any]:
+def remembered(
+    args: Namespace, policy: "Policy", kind: str, result: dict[str, Any]
+) -> dict[str, Any]:
     """`result`, after keeping it in the run's folder for `seqrl report`."""
     from seqrl.training.history import remember
 
     reset = {"reset options": args.options} if "options" in args else {}
     changed = ", ".join(f"{name} {value}" for name, value in (settings(args) | reset).items())
     note = {"default_request": False, "changed": changed} if changed and kind != "train" else {}
-    remember(user_path(run), kind, args.line, result | note)
+    folder = user_path(args.out if kind == "train" else args.run)
+    remember(folder, kind, args.line, policy.config.weights_sha256, result | note)
     return result
 
 

@@ -27,8 +27,9 @@ def run(args: Namespace) -> Outcome:
     from seqrl.evaluation.sweeping import sweep
 
     options = given(args, SweepOptions) | given(args, Request)
-    result = sweep(chosen_policy(args), args.env, **options)
-    return remembered(args, args.run, "sweep", result.model_dump()), "\n".join(_lines(result))
+    policy = chosen_policy(args)
+    result = sweep(policy, args.env, **options)
+    return remembered(args, policy, "sweep", result.model_dump()), "\n".join(_lines(result))
 
 
 def _lines(sweep: "Sweep") -> list[str]:

@@ -49,10 +49,11 @@ def run_cell(cell: Cell, data: Dataset, folder: Path, device: str | None, comman
     facts: dict[str, Any] = {
         "logged_range": task.outcome_range(task.horizon) if task.outcomes else None
     }
-    remember(folder, "train", command, {"label": cell.label, "data": cell.data})
+    weights = policy.config.weights_sha256
+    remember(folder, "train", command, weights, {"label": cell.label, "data": cell.data})
     if cell.env:
         played = evaluate(policy, cell.env, episodes=cell.episodes, seed=seed, workers=1)
-        remember(folder, "eval", command, played.model_dump())
+        remember(folder, "eval", command, weights, played.model_dump())
         per = sum(played.lengths) / cell.episodes if task.continuing else 1
         facts |= {
             "mean_return": played.mean_return / per,
@@ -60,7 +61,7 @@ def run_cell(cell: Cell, data: Dataset, folder: Path, device: str | None, comman
         }
     else:
         judged = estimate(policy, data, progress=False)
-        remember(folder, "estimate", command, judged.model_dump())
+        remember(folder, "estimate", command, weights, judged.model_dump())
         facts |= {"mean_return": judged.estimated_return, "error": judged.reason}
     loss = json_lines(folder / METRICS)[-1].get("loss")
     outcome = Outcome(cell=cell, data_sha256=data.fingerprint, loss=loss, **facts)

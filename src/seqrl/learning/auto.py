@@ -98,8 +98,12 @@ class Selection:
             if job.seconds and busy / job.seconds + share > 1 - FINAL_SHARE:
                 self._tell(f"There was no time to try {candidate.label}.")
                 continue
-            trial = job.replace(
-                out=None, resume=False, tensorboard=False, progress=False, **dict(budget)
+            trial = Job(
+                **dict(budget),
+                seed=job.seed,
+                device=job.device,
+                hold_out=job.hold_out,
+                progress=False,
             )
             policy = train_offline(self.datasets, candidate.method, self.envs, trial)
             facts = policy.config.provenance

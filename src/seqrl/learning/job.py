@@ -60,16 +60,10 @@ class Job(JobOptions):
 
     @contextmanager
     def running(
-        self,
-        trainer: Trainer,
-        method: Method,
-        inputs: dict[str, Any],
-        validation: Validation | None = None,
+        self, trainer: Trainer, method: Method, inputs: dict[str, Any], validation: Validation
     ) -> Iterator[Report]:
         """Hold the run folder, and resume if asked. A resumed run must have the same `inputs`."""
         if self.evaluate_every:
-            if not validation:
-                raise SeqrlError("Learning online does not evaluate. Leave out --evaluate-every.")
             with trainer.paused():
                 validation.check()
         with ExitStack() as stack:
@@ -78,8 +72,8 @@ class Job(JobOptions):
                 budget = self.model_dump(include={*Budget.model_fields, "seed"})
                 plan = inputs | {"method": method.name, "processes": processes.count()} | budget
                 plan["settings"] = method.model_dump(mode="json")
-                opened = open_run(self.out, trainer, plan, self.resume, self.overwrite)
-                run = stack.enter_context(opened)
+                run = Run(self.out, trainer, validation.snapshot)
+                stack.enter_context(open_run(run, plan, self.resume, self.overwrite))
                 if self.tensorboard:
                     log = stack.enter_context(tensorboard_log(self.out, trainer))
             if processes.count() > 1:  # the others may have no access to the folder
@@ -92,7 +86,7 @@ class Job(JobOptions):
             def report(spent: float, metrics: Metrics) -> None:
                 nonlocal reported
                 every, step = self.evaluate_every, trainer.steps
-                if validation and every and (step // every > reported // every or spent >= 1):
+                if every and (step // every > reported // every or spent >= 1):
                     with trainer.paused():
                         metrics = metrics | validation()
                 reported, fresh = step, {x: metrics[x] for x in SCORES if x in metrics}
@@ -105,18 +99,18 @@ class Job(JobOptions):
                     run.record(spent, row)
                 if log:
                     log(metrics)
-                self._call_back(trainer, run, row)
+                self._call_back(trainer, run, spent, row)
 
             yield report
 
-    def _call_back(self, trainer: Trainer, run: Run | None, row: Metrics) -> None:
+    def _call_back(self, trainer: Trainer, run: Run | None, spent: float, row: Metrics) -> None:
         try:
             if self.callback is not None and processes.is_first():
                 with trainer.paused():
                     self.callback(row)
         except Exception:
             if run:  # so that resuming goes on from this very step
-                run.checkpoint()
+                run.checkpoint(spent)
             raise
 
     def snapshot(

@@ -10,7 +10,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.likeness import comparable
 from seqrl.data.sketches import sketch
 from seqrl.data.task import Task
-from seqrl.data.widening import later_reading, widened
+from seqrl.data.widening import later_reading
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.collecting import collect
 from seqrl.evaluation.environments import Environment
@@ -41,7 +41,7 @@ def train_online(method: Method, environment: Environment, job: Job) -> Policy:
     data = data.replace(horizon=horizon)
     stored = job.out and job.resume and stored_plan(job.out)
     if stored and "task" in stored:  # what the first attempt's random episodes decided stands
-        method = method.replace(**{k: stored.get(k) for k, x in method if x is None})
+        method = method.replace(**{k: stored["settings"].get(k) for k, x in method if x is None})
         task = Task(**json.loads(stored["task"]))
     else:
         method.check_effect([data])
@@ -83,12 +83,8 @@ def finetune_online(
         task = task.replace(sketch=sketch(data, [task.sketch]), reading=reading)
     parent = parentage(policy)
     origin = {"data": described(data) if data else parent.get("data"), "parent": parent}
-    rounds = Rounds(method, task, environment, _with_budget(job).replace(convert=False), began)
-    tuned = rounds.run(data, 0, policy, origin)
-    # The buffer holds only the latest episodes.
-    tuned = tuned.with_config(tuned.config.replace(tasks=[widened(policy.task, tuned.task)]))
-    job.save(tuned)
-    return tuned
+    rounds = Rounds(method, task, environment, _with_budget(job), began)
+    return rounds.run(data, 0, policy, origin)
 
 
 def _follows_its_paper(method: ReturnConditioned) -> bool:

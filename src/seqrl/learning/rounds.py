@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,12 +12,14 @@ import torch
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.task import Task
+from seqrl.data.widening import widened
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment
 from seqrl.evaluation.rollouts import SEED_LIMIT, Rollouts, step_cap
 from seqrl.learning.buffer import Buffer
 from seqrl.learning.job import Job, Report
 from seqrl.learning.transfer import inherit, keep_returns
+from seqrl.learning.validation import Validation
 from seqrl.methods.conditioned.method import ReturnConditioned
 from seqrl.methods.conditioned.model import ConditionedModel
 from seqrl.methods.contract import Model
@@ -74,10 +77,17 @@ class Rounds:
             trainer = Trainer(model, device)
             trainer.seconds = trainer.setup = time.perf_counter() - self.began
 
-            with job.running(trainer, method, self._inputs(logged, parent)) as report:
+            def policy(make: Callable[..., Policy]) -> Policy:
+                # The buffer holds only the latest episodes.
+                task = widened(parent.task, self._task_now()) if parent else self._task_now()
+                played = {"env": self.environment.name, "env_steps": self.taken}
+                return make(trainer, method, [task], origin | played)
+
+            envs = {self.task.name: self.environment.make}
+            validation = Validation(partial(policy, job.snapshot), envs)
+            with job.running(trainer, method, self._inputs(logged, parent), validation) as report:
                 self._repeat(model, trainer, report)
-                origin = origin | {"env": self.environment.name, "env_steps": self.taken}
-                return job.finish(trainer, method, [self._task_now()], origin)
+                return policy(job.finish)
 
     def _inputs(self, logged: Dataset | None, parent: Policy | None) -> dict[str, Any]:
         """What a resumed run must start from too. Its random episodes may differ."""
@@ -88,7 +98,7 @@ class Rounds:
         return {"env": self.environment.name, "data": data, "parent": weights}
 
     def _repeat(self, model: Model, trainer: Trainer, report: Report) -> None:
-        method, self.began = self.method, time.perf_counter() - trainer.seconds
+        method, self.began = self.method, trainer.clock() - trainer.seconds
         if kept := {name: x.numpy() for name, x in trainer.extras.items()}:
             self.taken, self.earned = int(kept.pop("taken")), float(kept.pop("earned"))
             self.buffer = Buffer(kept)
@@ -130,7 +140,7 @@ class Rounds:
         count = self.method.round_updates or max(FEWEST_UPDATES, fresh // STEPS_AN_UPDATE)
         for done in range(1, count + 1):
             trainer.update(min(self._spent(trainer, before + fresh * (done - 0.5) / count, 0.5), 1))
-            trainer.seconds = time.perf_counter() - self.began
+            trainer.seconds = trainer.clock() - self.began
             if not self.job.env_steps and self._spent(trainer, self.taken) >= 1:
                 break
         kept = self.buffer.arrays | {"taken": np.array(self.taken), "earned": np.array(self.earned)}

@@ -52,10 +52,11 @@ def configured(
 ) -> "Method":
     """A method from words, as a command line or a grid file has them. "none" unsets a field."""
     from seqrl.data.known_tasks import task_of_env
+    from seqrl.records import with_none
 
     kind, known = method_loader(name)(), task_of_env(env or "")
     method = kind.paper(known.name if known else None) if preset else kind()
-    changes = {k: None if str(x).lower() == "none" else x for k, x in settings.items()}
+    changes = with_none(settings)
     if str(changes.get("critic")).lower() == "true":
         if "critic" not in kind.model_fields:
             raise SeqrlError(f"{name} takes no critic. Use a return-conditioned method: slimdt.")

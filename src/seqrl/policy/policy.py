@@ -21,6 +21,7 @@ from seqrl.policy.batch import BatchActor, slot_commands
 from seqrl.policy.options import ExportOptions
 from seqrl.policy.request import Request
 from seqrl.policy.storage import PolicyConfig
+from seqrl.policy.unfinished import read_latest
 from seqrl.policy.view import TaskView
 from seqrl.records import keywords_of
 
@@ -167,14 +168,17 @@ class Policy(TaskView):
 def load_policy(
     folder: str | os.PathLike[str], *, methods: Iterable["type[Method]"] = ()
 ) -> Policy:
-    """Open a saved policy, a finished run, or hf://USER/NAME on the Hugging Face Hub.
+    """Open a saved policy, a run, or hf://USER/NAME on the Hugging Face Hub.
 
+    A run that is unfinished gives the policy of its latest checkpoint, with a warning.
     `methods` are classes of your own that the policy may name.
     """
     local = hub.local_folder(folder, [storage.CONFIG, storage.WEIGHTS, storage.GRAPHS])
-    config, weights = storage.read_policy(local)
+    config, weights = read_latest(local)
     loader, downloaded = method_loader(config.method, methods), str(folder).startswith(hub.PREFIX)
-    return Policy(Artifact(config, weights, loader, local, local, downloaded))
+    # The folder of an unfinished run is the trainer's, so no graph is cached there.
+    home = None if config.provenance.get("unfinished") else local
+    return Policy(Artifact(config, weights, loader, home, local, downloaded))
 
 
 def paths_of(*inputs: Any) -> list[Path]:

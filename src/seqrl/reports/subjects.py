@@ -120,6 +120,7 @@ def subjects_in(given: Iterable[str | os.PathLike[str]]) -> list[Subject]:
     subjects = []
     for name, folder in zip(names, folders, strict=True):
         policy = load_policy(folder)
+        name += " (unfinished)" * bool(policy.config.provenance.get("unfinished"))
         entries, metrics = (
             recall(folder, policy.config.weights_sha256),
             json_lines(folder / METRICS),

@@ -9,14 +9,19 @@ from torch import Tensor
 
 from seqrl.errors import SeqrlError
 from seqrl.files import write_atomically
+from seqrl.policy.policy import Policy
+from seqrl.policy.unfinished import POLICY
 from seqrl.training.layout import CHECKPOINT
 from seqrl.training.loop import Trainer
 
 EXTRA = "extra/"
 
 
-def save_checkpoint(trainer: Trainer, path: Path) -> None:
-    """Raises `FileInUse` at once, since training need not wait for a reader."""
+def save_checkpoint(trainer: Trainer, path: Path, policy: Policy | None = None) -> None:
+    """Raises `FileInUse` at once, since training need not wait for a reader.
+
+    `policy` is what `load_policy` is to give until the run has finished.
+    """
     tensors = _model_tensors(trainer) | {
         "steps": torch.tensor(trainer.steps),
         "seconds": torch.tensor([trainer.setup, trainer.seconds], dtype=torch.float64),
@@ -28,8 +33,11 @@ def save_checkpoint(trainer: Trainer, path: Path) -> None:
     for prefix, optimizer in _optimizers(trainer).items():
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"{prefix}{index}/{name}": value for name, value in state.items()}
+    if policy:
+        tensors[POLICY] = torch.frombuffer(bytearray(policy.artifact.weights), dtype=torch.uint8)
+    metadata = {POLICY: policy.config.model_dump_json()} if policy else None
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_atomically({path: safetensors.torch.save(tensors)}, wait=False)
+    write_atomically({path: safetensors.torch.save(tensors, metadata)}, wait=False)
 
 
 @torch.no_grad()

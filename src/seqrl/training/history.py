@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqrl.files import append, read_own_json
-from seqrl.policy.storage import CONFIG
+from seqrl.files import append
 from seqrl.version import versions
 
 RESULTS = "results.jsonl"
@@ -27,12 +26,10 @@ def entry(kind: str, command: str, weights: str, result: dict[str, Any]) -> Entr
     return Entry(kind, command, f"{datetime.now(UTC):%Y-%m-%d}", versions(), weights, result)
 
 
-def remember(folder: Path, kind: str, command: str, result: dict[str, Any]) -> None:
+def remember(folder: Path, kind: str, command: str, weights: str, result: dict[str, Any]) -> None:
     """The result has been shown already, so a folder that is read-only goes without."""
     with suppress(OSError):
-        if config := read_own_json(folder / CONFIG):
-            row = entry(kind, command, config["weights_sha256"], result)._asdict()
-            append(folder / RESULTS, json.dumps(row) + "\n")
+        append(folder / RESULTS, json.dumps(entry(kind, command, weights, result)._asdict()) + "\n")
 
 
 def recall(folder: Path, weights: str) -> list[Entry]:

@@ -22,6 +22,7 @@ from seqrl.files import (
     rename,
     write_atomically,
 )
+from seqrl.policy.policy import Policy
 from seqrl.policy.storage import check_replaceable
 from seqrl.training.checkpoint import load_checkpoint, save_checkpoint
 from seqrl.training.layout import CHECKPOINT, METRICS, PLAN, TENSORBOARD, stored_plan
@@ -38,8 +39,8 @@ class OtherRun(SeqrlError):
 
 
 class Run:
-    def __init__(self, folder: Path, trainer: Trainer) -> None:
-        self.folder, self.trainer = folder, trainer
+    def __init__(self, folder: Path, trainer: Trainer, snapshot: Callable[[], Policy]) -> None:
+        self.folder, self.trainer, self.snapshot = folder, trainer, snapshot
         self._due = time.perf_counter() + CHECKPOINT_SECONDS
         self._unwritten = ""
 
@@ -50,12 +51,13 @@ class Run:
             append(self.folder / METRICS, self._unwritten)
             self._unwritten = ""
         if time.perf_counter() >= self._due or spent >= 1:
-            self.checkpoint()
+            self.checkpoint(spent)
 
-    def checkpoint(self) -> None:
+    def checkpoint(self, spent: float) -> None:
         began = time.perf_counter()
         with suppress(FileInUse):
-            save_checkpoint(self.trainer, self.folder / CHECKPOINT)
+            policy = self.snapshot() if spent < 1 else None  # the final one has files of its own
+            save_checkpoint(self.trainer, self.folder / CHECKPOINT, policy)
             _drop_earlier_run(self.folder)
         cost = time.perf_counter() - began
         self._due = began + max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE)
@@ -82,10 +84,9 @@ def check_folder(folder: Path, resume: bool, overwrite: bool) -> None:
 
 
 @contextmanager
-def open_run(
-    folder: Path, trainer: Trainer, plan: dict[str, Any], resume: bool, overwrite: bool
-) -> Iterator[Run]:
-    """Lock `folder`, and start the run that `plan` describes or bring `trainer` up to it."""
+def open_run(run: Run, plan: dict[str, Any], resume: bool, overwrite: bool) -> Iterator[None]:
+    """Lock the folder, and start the run that `plan` describes or bring the trainer up to it."""
+    folder, trainer = run.folder, run.trainer
     with locked(folder, "training"), ExitStack() as stack:
         check_folder(folder, resume, overwrite)  # again, now that nobody else can change it
         remove_partials(folder)
@@ -97,7 +98,7 @@ def open_run(
         else:
             stack.enter_context(_starting(folder, json.dumps(plan, indent=2).encode()))
         _rewind_metrics(folder / METRICS, trainer.steps)
-        yield Run(folder, trainer)
+        yield
 
 
 @contextmanager
