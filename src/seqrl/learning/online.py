@@ -90,8 +90,11 @@ def finetune_online(
 def _follows_its_paper(method: ReturnConditioned) -> bool:
     """Whether most of what sets the preset apart from our recipe holds. A policy keeps no name of
     its preset, and a user may have changed a few fields of either."""
-    ours = dict(type(method)())
-    marks = [getattr(method, k) == x for k, x in method.paper() if ours[k] not in (x, None)]
+    try:
+        ours, paper = dict(type(method)()), method.paper()
+    except SeqrlError:  # a user's method need have no preset
+        return False
+    marks = [getattr(method, k) == x for k, x in paper if ours[k] not in (x, None)]
     return 2 * sum(marks) > len(marks)
 
 

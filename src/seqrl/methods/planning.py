@@ -1,5 +1,6 @@
 """What the three planners share: their view of the data, and how a plan is valued."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from seqrl.data.task import Task
 from seqrl.data.windows import WindowSampler
 from seqrl.errors import SeqrlError
 from seqrl.methods.contract import Model, Phase, Tensors, TrainingSetup
-from seqrl.methods.settings import Rules, Trained
+from seqrl.methods.settings import Needs, Rules, Trained, may_have
 from seqrl.methods.value.state_values import Values
 from seqrl.nn.encoders import InputNoise, VectorEncoder
 from seqrl.nn.heads import WholeCounts
@@ -44,6 +45,9 @@ class Ranking(Record):
     """The termination penalty is taken off an episode's terminal reward, in the rewards' units."""
     favour: Annotated[float, Field(ge=0, le=50)] = 5.0
     """The inverse temperature of sampling prefers the better episodes. 0 draws all alike."""
+
+    def needs(self, datasets: Sequence[Dataset]) -> Needs:
+        yield "favour", "episodes", may_have(datasets, lambda x: not x.continuing)
 
     def weights(self, data: Dataset) -> np.ndarray | None:
         """[N] How often to draw each row."""

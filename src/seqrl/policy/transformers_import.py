@@ -122,11 +122,11 @@ def _task(theirs: Tensors, mean: Any, std: Any, bound: float) -> Task:
             f"deviations above 0. There are {len(mean)} and {len(std)}."
         )
 
-    seen, chosen = (
+    observation_space, action_space = (
         Space(leaves=(Leaf.of("box", (size,), "float32", -limit, limit),))
         for size, limit in ((states, math.inf), (actions, bound))
     )
-    task = Task.unseen(seen, chosen, horizon=len(theirs["embed_timestep.weight"]))
+    task = Task.unseen(observation_space, action_space, len(theirs["embed_timestep.weight"]))
     return task.replace(
         observations=task.observations.replace(mean=mean.tolist(), std=std.tolist())
     )

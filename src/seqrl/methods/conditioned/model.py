@@ -96,6 +96,8 @@ class ConditionedModel(Model):
         self.streams = self.recurrent or (
             pointwise and reach is not None and reach < window - layout.action_tokens
         )
+        memories = self.backbone.empty_memory(1) if self.streams else []
+        self.memory_names = [f"memory_{i}" for i in range(len(memories))]
 
     def forward(
         self,
@@ -226,9 +228,8 @@ class ConditionedModel(Model):
             inputs["reward"] = torch.zeros(batch, 1)
         inputs |= self.condition.inputs(batch)
         if self.head_noise:  # after any noise that the condition reads
-            inputs["noise"] = F.pad(
-                inputs.get("noise", torch.zeros(batch, 0)), (0, self.head_noise)
-            )
+            own = inputs.get("noise", torch.zeros(batch, 0))
+            inputs["noise"] = F.pad(own, (0, self.head_noise))
         return inputs
 
     @property
@@ -243,7 +244,7 @@ class ConditionedModel(Model):
             for i, leaf in enumerate(self.task.observation_space.media.values()):
                 state[f"frames_{i}"] = blank(leaf, batch, self.frames - 1)
         if self.streams:
-            state |= {f"memory_{i}": x for i, x in enumerate(self.backbone.empty_memory(batch))}
+            state |= dict(zip(self.memory_names, self.backbone.empty_memory(batch), strict=True))
         elif self.recalled > 1:
             state["window"] = torch.zeros(batch, self.recalled - 1, sum(self.sizes))
         return state
@@ -268,10 +269,9 @@ class ConditionedModel(Model):
         parts, new = [x[:, None] for x in (now, acted, condition)], new | remembered
 
         if self.streams:
-            names = [name for name in state if name.startswith("memory_")]
-            memory = [state[name] for name in names]
+            memory = [state[name] for name in self.memory_names]
             hidden, memory = self(parts, state["step"], memory, acting=True)
-            new |= dict(zip(names, memory, strict=True))
+            new |= dict(zip(self.memory_names, memory, strict=True))
         else:
             if self.recalled > 1:
                 window = torch.cat([state["window"], torch.cat(parts, dim=-1)], dim=1)
