@@ -1,9 +1,14 @@
+import json
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
 
 import building
+import own_method
+
+import seqrl
 
 
 def test_the_building_example_comes_close_to_the_best_logged_controller(tmp_path):
@@ -29,3 +34,20 @@ def test_the_mlflow_example_logs_each_report(tmp_path, monkeypatch, no_onnx):
     assert logged[8].keys() >= {"loss", "held_out_loss"} and "step" not in logged[8]
     assert mlflow.log_params.call_args.args[0]["width"] > 0
     assert Path(mlflow.log_artifacts.call_args.args[0], "config.json").exists()
+
+
+def test_a_method_of_ones_own_runs_in_a_grid_and_a_report(tmp_path, cli):
+    main = f"runpy.run_path({own_method.__file__!r})['main']"
+    script = f"import runpy; {main}({str(tmp_path)!r}, 100, 150, [0])"
+    subprocess.run([sys.executable, "-c", script], check=True)  # no worker can import the class
+    (scores,) = (
+        x["scores"]
+        for x in json.loads((tmp_path / "grid/grid.json").read_text())["groups"].values()
+    )
+    assert scores["rwr"]["cartpole"][0] > 100
+    assert "rwr" in (tmp_path / "report.html").read_text("utf-8")
+    run, page = tmp_path / "grid/cartpole/rwr/seed-0", tmp_path / "again.html"
+    assert "no method 'rwr'" in cli.refusal("report", run, "--out", page, "--env", "CartPole-v1")
+    assert "rwr" in seqrl.report(
+        run, page, env="CartPole-v1", methods=[own_method.Rwr]
+    ) + page.read_text("utf-8")

@@ -14,7 +14,7 @@ from seqrl.learning.job import Job, parentage
 from seqrl.learning.offline import Datasets, named, train_offline
 from seqrl.learning.online import finetune_online, train_online
 from seqrl.learning.transfer import Transfer, check_apart, reopened
-from seqrl.methods import BUILT_IN, method_loader
+from seqrl.methods import configured
 from seqrl.methods.conditioned.udrl import UDRL
 from seqrl.methods.contract import Method
 from seqrl.policy.policy import Policy, as_policy, paths_of
@@ -46,7 +46,7 @@ def train(
         env: Where the policy will run. Its spaces are checked, and its time limit is used.
             With several datasets, a list.
     """
-    method, job = _checked(method), Job(**options)
+    method, job = configured(method), Job(**options)
     if data is not None:
         datasets = [log.like(None) for log in _logs(data, method.takes_several)]
         return learn(_announced(data, datasets, job), method, _listed(env), job)
@@ -121,16 +121,3 @@ def _announced(given: Any, datasets: Sequence[Dataset], job: Job) -> Datasets:
 
 def _listed(env: Any) -> Sequence[EnvSource]:
     return () if env is None else env if isinstance(env, list | tuple) else [env]
-
-
-def _checked(method: Method | str) -> Method:
-    if isinstance(method, str):
-        return method_loader(method)()()
-    if not isinstance(method, Method):
-        raise SeqrlError(f"method is {method!r:.80}. Give settings such as seqrl.SlimDT().")
-    if method.name in BUILT_IN and type(method) is not method_loader(method.name)():
-        raise SeqrlError(
-            f"{type(method).__name__} would be saved, and loaded again, as the built-in "
-            f"'{method.name}'. Give the class a `name` of its own."
-        )
-    return method

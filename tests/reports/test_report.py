@@ -144,3 +144,11 @@ def test_a_log_is_read_as_each_run_read_its_own(tmp_path, no_onnx):
         seqrl.train(data, seqrl.BC(**TINY), steps=1, out=tmp_path / name)
     seqrl.report([tmp_path / "fan", tmp_path / "valve"], page := tmp_path / "page.html", data=log)
     assert page.read_text("utf-8").count("Action error, trained on") == 2
+
+
+def test_evaluations_during_training_are_drawn(tmp_path):
+    options = {"steps": 4, "evaluate_every": 2, "hold_out": 0.2, "env": Tank}
+    seqrl.train(tank_data(20), seqrl.BC(**TINY), out=tmp_path / "run", **options)
+    seqrl.report(tmp_path / "run", page := tmp_path / "page.html")
+    drawn = re.findall(r'alt="([^"]*) against updates"', page.read_text("utf-8"))
+    assert drawn == ["Training loss", "Held-out loss", "Mean return"]

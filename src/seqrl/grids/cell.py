@@ -14,7 +14,6 @@ from seqrl.grids.outcome import RESULT, Outcome
 from seqrl.grids.plan import Cell
 from seqrl.learning.auto import learn
 from seqrl.learning.job import Job
-from seqrl.methods import method_loader
 from seqrl.ope.estimation import estimate
 from seqrl.training.history import json_lines, remember
 from seqrl.training.layout import METRICS
@@ -37,14 +36,13 @@ def run_cell(cell: Cell, data: Dataset, folder: Path, device: str | None, comman
         convert=False,
     )
     job.check_apart(data.paths)
-    method = method_loader(cell.method)()(**cell.settings)
+    method = cell.kind(**cell.settings)
     train = partial(learn, {cell.data: data}, method, [cell.env] if cell.env else [])
     try:
-        policy = train(job).with_runtime("torch")
-    except OtherRun:
-        policy = train(job.replace(resume=False, overwrite=True)).with_runtime(
-            "torch"
-        )  # a failed one
+        policy = train(job)
+    except OtherRun:  # a failed one
+        policy = train(job.replace(resume=False, overwrite=True))
+    policy = policy.with_runtime("torch")
     task, seed = policy.task, SEED_STRIDE * cell.seed
     facts: dict[str, Any] = {
         "logged_range": task.outcome_range(task.horizon) if task.outcomes else None

@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
@@ -20,6 +20,9 @@ from seqrl.files import user_path
 from seqrl.methods import BUILT_IN, configured
 from seqrl.records import Record
 from seqrl.training.budget import Budget
+
+if TYPE_CHECKING:
+    from seqrl.methods.contract import Method
 
 MOST_CELLS = 100_000
 
@@ -42,7 +45,8 @@ class Source(Record):
 class Variant(Record):
     """One table of [methods]. Its other keys are the method's fields, where a list tries each."""
 
-    method: str
+    method: Any
+    """A name or, in Python, a method's class or settings."""
     label: str
     preset: Literal["paper"] | None = None
     on: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
@@ -50,6 +54,12 @@ class Variant(Record):
     published: dict[str, float] = {}  # noqa: RUF012
     """Scores by dataset, to print beside ours."""
     settings: dict[str, Any] = {}  # noqa: RUF012
+
+    def configured(self, env: str | None) -> "Method":
+        kind = str(self.method).strip().lower().replace("_", "-")
+        return configured(
+            kind if kind in BUILT_IN else self.method, self.preset, env, self.settings
+        )
 
     def expanded(self) -> Iterator[Self]:
         lists = {name: x for name, x in self.settings.items() if isinstance(x, list)}
@@ -71,6 +81,8 @@ class Cell(Budget):
     seed: int
     env: str | None
     method: str
+    kind: Any = Field(default=None, exclude=True)
+    """The method's class. It travels to the worker with the cell, so it need not be installed."""
     settings: dict[str, Any]
     episodes: int
 
@@ -134,16 +146,16 @@ class Grid(Budget):
             if variant.on and not {name, source.group} & {*variant.on}:
                 continue
             try:
-                kind = variant.method.strip().lower().replace("_", "-")
-                method = configured(
-                    kind if kind in BUILT_IN else variant.method,
-                    variant.preset,
-                    source.env,
-                    variant.settings,
-                )
+                method = variant.configured(source.env)
             except SeqrlError as error:
                 raise SeqrlError(f"In {variant.label}: {error}") from None
-            own = {"data": name, "label": variant.label, "env": source.env, "method": method.name}
+            own: dict[str, Any] = {
+                "data": name,
+                "label": variant.label,
+                "env": source.env,
+                "method": method.name,
+            }
+            own["kind"] = type(method)
             firsts.append(Cell.merged(shared, own, seed=0, settings=method.model_dump(mode="json")))
         places = [str(cell.place).casefold() for cell in firsts]
         if len(set(places)) < len(places):
@@ -192,10 +204,13 @@ def _tables(
     if unnamed or (isinstance(tables, list) and any(isinstance(x, Mapping) for x in tables)):
         raise SeqrlError(f"Each table of {name} needs a name. Write [{name}.NAME] above it.")
     if not isinstance(tables, Mapping):
-        values = [str(x) for x in _listed(tables)]
-        tables = dict(zip(naming(values), values, strict=True))
+        values = _listed(tables)
+        names = (str(x) if isinstance(x, Path) else getattr(x, "name", str(x)) for x in values)
+        tables = dict(zip(naming(list(names)), values, strict=True))
     return {
-        str(key): _keyed(x) if isinstance(x, Mapping) else {main_key: str(x)}
+        str(key): _keyed(x)
+        if isinstance(x, Mapping)
+        else {main_key: os.fspath(x) if isinstance(x, Path) else x}
         for key, x in tables.items()
     }
 

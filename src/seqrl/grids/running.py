@@ -48,7 +48,8 @@ def grid(
     """Train and score every dataset with every method and seed. Call it again to go on.
 
     Args:
-        plan: A TOML file, or a dict with the same keys.
+        plan: A TOML file, or a dict with the same keys. In a dict, a method may also be a class
+            of your own, or settings such as `SlimDT(width=64)`.
         out: The folder for all runs. Those that are finished there are not run again.
         workers: Processes on this machine. By default one for each GPU, or else each core.
         ray: The address of a Ray cluster to run on instead, or "auto".

@@ -7,6 +7,7 @@ again.
 import logging
 import os
 import queue
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -27,6 +28,7 @@ from seqrl.files import LOCK, DiskFull, explaining_full_disk, write_atomically
 from seqrl.grids.cell import run_cell, run_elsewhere
 from seqrl.grids.outcome import RESULT
 from seqrl.grids.plan import Cell, Source
+from seqrl.methods import BUILT_IN
 
 ATTEMPTS = 3
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -107,6 +109,8 @@ def on_ray(
         gpus = int(device != "cpu" and (device is not None or "GPU" in ray.cluster_resources()))
         if gpus and "GPU" not in ray.cluster_resources():
             raise SeqrlError(f"The cluster at {address} has no GPU. Use --device cpu.")
+        for module in {cell.kind.__module__ for cell in cells if cell.method not in BUILT_IN}:
+            ray.cloudpickle.register_pickle_by_value(sys.modules[module])  # nodes may lack it
         task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=ATTEMPTS - 1)(_guarded)
         shared = {name: ray.put(load(name)) for name in dict.fromkeys(x.data for x in cells)}
         where = "cuda" if gpus else "cpu"

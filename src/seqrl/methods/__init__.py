@@ -48,14 +48,30 @@ def method_loader(name: str, own: Iterable["type[Method]"] = ()) -> Callable[[],
 
 
 def configured(
-    name: str, preset: str | None, env: str | None, settings: Mapping[str, Any]
+    given: Any, preset: str | None = None, env: str | None = None, settings: Mapping[str, Any] = {}
 ) -> "Method":
-    """A method from words, as a command line or a grid file has them. "none" unsets a field."""
+    """A method from its name, its class or its settings, changed by words as a command line or a
+    grid file has them. "none" unsets a field."""
     from seqrl.data.known_tasks import task_of_env
+    from seqrl.methods.contract import Method
     from seqrl.records import with_none
 
-    kind, known = method_loader(name)(), task_of_env(env or "")
-    method = kind.paper(known.name if known else None) if preset else kind()
+    given, known = (
+        method_loader(given)() if isinstance(given, str) else given,
+        task_of_env(env or ""),
+    )
+    if not issubclass(kind := given if isinstance(given, type) else type(given), Method):
+        raise SeqrlError(f"method is {given!r:.80}. Give settings such as seqrl.SlimDT().")
+    if (name := kind.name) in BUILT_IN and kind is not method_loader(name)():
+        raise SeqrlError(
+            f"{kind.__name__} would be saved, and loaded again, as the built-in '{name}'. Give "
+            "the class a `name` of its own."
+        )
+    if preset and given is not kind:
+        raise SeqrlError(f"A preset would replace the settings of {name}. Give one or the other.")
+    method = (
+        kind.paper(known.name if known else None) if preset else kind() if given is kind else given
+    )
     changes = with_none(settings)
     if str(changes.get("critic")).lower() == "true":
         if "critic" not in kind.model_fields:
@@ -63,4 +79,4 @@ def configured(
         changes = {"target_return": None} | changes  # a preset's would silence the critic
     elif "critic" not in kind.model_fields:
         changes.pop("critic", None)
-    return method.replace(**changes)
+    return method.replace(**changes) if changes else method

@@ -173,12 +173,26 @@ def load_policy(
     A run that is unfinished gives the policy of its latest checkpoint, with a warning.
     `methods` are classes of your own that the policy may name.
     """
+    policy = open_policy(folder, methods := tuple(methods))
+    method_loader(policy.config.method, methods)  # refuses a name that is unknown
+    return policy
+
+
+def open_policy(folder: str | os.PathLike[str], methods: Sequence["type[Method]"]) -> Policy:
+    """As `load_policy`, but the method's class is looked for only once it is needed."""
     local = hub.local_folder(folder, [storage.CONFIG, storage.WEIGHTS, storage.GRAPHS])
     config, weights = read_latest(local)
-    loader, downloaded = method_loader(config.method, methods), str(folder).startswith(hub.PREFIX)
+    loader, downloaded = (
+        partial(_method_class, config.method, methods),
+        str(folder).startswith(hub.PREFIX),
+    )
     # The folder of an unfinished run is the trainer's, so no graph is cached there.
     home = None if config.provenance.get("unfinished") else local
     return Policy(Artifact(config, weights, loader, home, local, downloaded))
+
+
+def _method_class(name: str, methods: Sequence["type[Method]"]) -> "type[Method]":
+    return method_loader(name, methods)()
 
 
 def paths_of(*inputs: Any) -> list[Path]:

@@ -15,6 +15,8 @@ COLOURS = ("#1f6fb2", "#d1650f", "#238b45", "#8e44ad", "#b8860b", "#c2185b", "#0
 GREY = "#6b7280"
 POINTS = 150  # in a curve
 
+Curve = tuple[str, list[tuple[int, float]]]  # a colour, and the value at each step
+
 
 def returns_chart(task: Task) -> str:
     unit = "Blocks of time" if task.continuing else "Episodes"
@@ -27,17 +29,16 @@ def returns_chart(task: Task) -> str:
     return _image(axes)
 
 
-def learning_chart(curves: Sequence[tuple[str, Any, Any]]) -> str:
-    """Each curve is a colour, steps and losses."""
-    axes = _axes("Updates", "Training loss")
-    for colour, *series in curves:
-        parts = np.array_split(np.column_stack(series), min(POINTS, len(series[0])))
+def learning_chart(title: str, curves: Sequence[Curve]) -> str:
+    axes = _axes("Updates", title)
+    for colour, points in curves:
+        parts = np.array_split(np.array(points), min(POINTS, len(points)))
         marker = "o" if len(parts) < 3 else None
         axes.plot(
             *np.transpose([x.mean(0) for x in parts]), color=colour, linewidth=1.2, marker=marker
         )
-    losses = np.concatenate([losses for *_, losses in curves])
-    if 0 < 20 * losses.min() < losses.max():
+    values = [value for _, points in curves for _, value in points]
+    if title.endswith("loss") and 0 < 20 * min(values) < max(values):
         axes.set_yscale("log")
     return _image(axes)
 

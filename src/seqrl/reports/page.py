@@ -26,6 +26,7 @@ from seqrl.training.progress import say
 from seqrl.version import __version__
 
 MOST_SHOWN = 12  # sweeps and estimates, each
+CURVES = {"loss": "Training loss", "held_out_loss": "Held-out loss", "mean_return": "Mean return"}
 
 Folder = str | os.PathLike[str]
 
@@ -36,6 +37,7 @@ def report(
     *,
     env: EnvSource | None = None,
     data: Dataset | Folder | Log | None = None,
+    methods: Iterable[type] = (),
     overwrite: bool = False,
     progress: bool | None = None,
     command: str = "seqrl.report(runs, out, env=env, data=data)",
@@ -48,12 +50,13 @@ def report(
         out: The page.
         env: Also score and sweep each run here.
         data: Also estimate each run's return from this log. A path is read as that run's own was.
+        methods: Classes of your own that the runs name. Only `env` and `data` need them.
         overwrite: Replace `out`.
         progress: Show progress on stderr. By default, only on a terminal.
         command: What the page is to name as the origin of those results.
     """
     given = [user_path(x) for x in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
-    subjects = subjects_in(given)
+    subjects = subjects_in(given, tuple(methods))
     log = None if data is None else Log.of(data)
     inputs = [*paths_of(*(x.whole for x in subjects)), *(x / SUMMARY for x in given)]
     inputs += _paths_of_log(log, subjects) if log else ()
@@ -124,13 +127,22 @@ def _datasets(subjects: list[Subject]) -> list[dict[str, Any]]:
         groups.setdefault((subject.task.name, subject.task.sketch), []).append(subject)
     datasets = []
     for runs in groups.values():
-        curves, legend = [], {}
-        for x in (x for x in runs if x.metrics):
-            losses = [row.get(f"loss/{x.task.name}", row["loss"]) for row in x.metrics]
-            curves.append((colours[x.label], [row["step"] for row in x.metrics], losses))
-            legend[x.label] = colours[x.label]
+        curves = {title: _curves(runs, name, colours) for name, title in CURVES.items()}
+        legend = {x.label: colours[x.label] for x in runs if x.metrics}
+        curves = {title: x for title, x in curves.items() if x}
         datasets.append({"task": runs[0].task, "runs": runs, "curves": curves, "legend": legend})
     return datasets
+
+
+def _curves(runs: list[Subject], metric: str, colours: dict[str, str]) -> list[charts.Curve]:
+    curves = []
+    for x in runs:
+        values = (
+            (row["step"], row.get(f"{metric}/{x.task.name}", row.get(metric))) for row in x.metrics
+        )
+        if points := [(step, value) for step, value in values if value is not None]:
+            curves.append((colours[x.label], points))
+    return curves
 
 
 def _placed(bars: list[Bar]) -> list[tuple[Bar, float, float, float]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from seqrl.errors import SeqrlError
 from seqrl.evaluation.statistics import Interval, mean_interval
 from seqrl.files import user_path
 from seqrl.grids.outcome import SUMMARY
-from seqrl.policy.policy import Policy, load_policy
+from seqrl.policy.policy import Policy, open_policy
 from seqrl.policy.storage import CONFIG
 from seqrl.reports.redaction import redacted, redacted_command
 from seqrl.training.history import Entry, json_lines, recall
@@ -112,14 +112,16 @@ class Subject:
         return None
 
 
-def subjects_in(given: Iterable[str | os.PathLike[str]]) -> list[Subject]:
+def subjects_in(
+    given: Iterable[str | os.PathLike[str]], methods: Sequence[Any] = ()
+) -> list[Subject]:
     folders = list(dict.fromkeys(x for path in given for x in _runs(user_path(path))))
     if not folders:
         raise SeqrlError("There are no finished runs to report on. Name at least one.")
     names = _names(folders)
     subjects = []
     for name, folder in zip(names, folders, strict=True):
-        policy = load_policy(folder)
+        policy = open_policy(folder, methods)
         name += " (unfinished)" * bool(policy.config.provenance.get("unfinished"))
         entries, metrics = (
             recall(folder, policy.config.weights_sha256),
