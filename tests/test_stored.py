@@ -1,4 +1,4 @@
-"""Files of format version 1, which every later release must open with the same results.
+"""Files of each format version, which every later release must open with the same results.
 
 Never write the files in stored/ again. A new format version adds files beside them.
 """
@@ -12,9 +12,11 @@ import pyarrow.parquet
 import pytest
 
 import seqrl
+from seqrl.data.loading import read_like
 from seqrl.data.text import as_strings
 
 STORED = Path(__file__).with_name("stored")
+SECOND = STORED / "version-2"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 
@@ -57,6 +59,31 @@ def test_datasets_open_whole():
     assert table.observation_space.names("observation") == ["obs_a", "obs_b"]
     assert table.lengths.tolist() == [6, 6] and table.rewards[:3].tolist() == [0, 0.25, 0.5]
     assert as_strings(folder.observations["order"])[:2].tolist() == ["left", "rechts"]
+
+
+def test_a_policy_of_version_2_acts_and_reads_its_table_as_it_did(no_onnx):
+    policy = seqrl.load_policy(SECOND / "policy")
+    assert actions_of(policy, None) == [[2], [2], [3], [3], [3]]
+    data = read_like(SECOND / "plant.csv", policy.task.reading)
+    assert data.fingerprint == policy.config.provenance["data"]["sha256"]
+
+
+def test_a_checkpoint_of_version_2_acts_and_resumes(tmp_path, no_onnx):
+    run = shutil.copytree(SECOND / "unfinished", tmp_path / "run")
+    assert seqrl.load_policy(run).config.provenance["steps"] == 4
+    method = seqrl.SlimDT(width=4, layers=1)
+    policy = seqrl.train(SECOND / "log", method, steps=6, hold_out=0.5, out=run, resume=True)
+    steps = [json.loads(line)["step"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+    assert steps == [2, 4, 6] and actions_of(policy, None) == [[2], [2], [3], [3], [3]]
+
+
+@pytest.mark.parametrize("name", ["log", "log.parquet"])
+def test_datasets_of_version_2_open_whole(name):
+    data = seqrl.load_dataset(SECOND / name)
+    assert data.observation_space.names("observation") == ["level", "flow"]
+    assert data.lengths.tolist() == [8, 8] and data.rewards[:3].tolist() == [0, 0.25, 0.5]
+    assert data.probabilities == pytest.approx([0.2] * 16) and data.reading.step == 300
+    assert data.fingerprint.startswith("98b6be7078a8e79b")
 
 
 def test_a_newer_version_is_refused(tmp_path):
