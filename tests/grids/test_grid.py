@@ -174,6 +174,10 @@ def test_a_ray_cluster_gives_the_same_runs_though_a_worker_is_killed(plan, finis
     [
         ({"sedes": 3}, "no field 'sedes'"),
         ({"methods": {"dt": {"widht": 3}}}, "In dt: DT has no field 'widht'"),
+        (
+            {"methods": {"slimdt": {"projection": 8, "injector": "k-qv"}}},
+            "In slimdt: projection has no effect",
+        ),
         ({"methods": {"a": {"on": "hopper"}}}, "no data 'hopper'"),
         ({"methods": {"bc": {}, "BC": {}}}, "runs twice"),
         ({"methods": {"bc-small": {}}}, "no method 'bc-small'"),

@@ -147,6 +147,7 @@ class Grid(Budget):
                 continue
             try:
                 method = variant.configured(source.env)
+                method.check_effect()  # a cell holds every field, so it cannot tell what was set
             except SeqrlError as error:
                 raise SeqrlError(f"In {variant.label}: {error}") from None
             own: dict[str, Any] = {
