@@ -91,6 +91,8 @@ class RuleAgent:
 class RandomRuntime:
     """Actions are uniform within bounds and among legal choices, and else standard normal."""
 
+    always_reads_rewards = False
+
     def __init__(self, observation_space: Space, action_space: Space, batch: int) -> None:
         self.space, self.choices = action_space, sum(action_space.categories)
         self.state: dict[str, np.ndarray] = {}

@@ -115,7 +115,11 @@ class Trainable(nn.Module, ABC):
     def phases(self) -> list[Phase]: ...
 
     def finish(self) -> None:
-        """After the last update: put in place whatever is to be saved, such as averaged weights."""
+        """After the last update: put in place whatever is to be saved, such as averaged weights.
+
+        During training it also runs on copies of the model, for checkpoints and evaluations. Those
+        share its other attributes, so change only parameters and buffers.
+        """
 
 
 class Model(Trainable):
@@ -127,6 +131,8 @@ class Model(Trainable):
 
     exports = True
     """Whether `step` converts to ONNX, and within seconds. If not, it acts through PyTorch."""
+    always_reads_rewards = False
+    """Whether a model with the input `targeted` needs every reward even when it has no target."""
 
     @property
     def cannot_export(self) -> str | None:
@@ -164,10 +170,7 @@ class Model(Trainable):
 
     @abstractmethod
     def initial_state(self, batch: int) -> Tensors:
-        """What `step` remembers, as it is at the start of an episode: zeros [B, ...].
-
-        A model that keeps a state named "rewards" is given every reward, even with no target.
-        """
+        """What `step` remembers, as it is at the start of an episode: zeros [B, ...]."""
 
     @abstractmethod
     def step(self, state: Tensors, inputs: Tensors) -> tuple[Tensor, Tensors]:

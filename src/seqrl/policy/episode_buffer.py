@@ -12,7 +12,7 @@ from seqrl.data.spaces import LARGEST_VALUE, Space, Tree
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.policy.commands import Commands, packed_goal
-from seqrl.policy.runtimes import REWARDS, Runtime
+from seqrl.policy.runtimes import Runtime
 
 
 class EpisodeBuffer:
@@ -39,7 +39,7 @@ class EpisodeBuffer:
         self._goals: np.ndarray | None = commands.get("goal")
         for name in commands.keys() - {"goal"}:
             self.runtime.inputs[name][self.index] = commands[name]
-        self._needs_reward = commands.get("targeted", True) or REWARDS in self.runtime.state
+        self._needs_reward = commands.get("targeted", True) or self.runtime.always_reads_rewards
 
     def set_goal(self, goal: Tree) -> None:
         self._goals = packed_goal(self.task, goal)[None]

@@ -2,26 +2,26 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from seqrl.files import write_atomically
 from seqrl.policy.storage import ANY_KEY, GRAPH, PolicyConfig
 from seqrl.version import __version__
 
-DECLARATION = "seqrl inputs: "
+DECLARATION = "seqrl declares: "
 
 
-def declaration(inputs: Iterable[str]) -> str:
-    """Return the doc string with which a graph declares its inputs."""
-    return DECLARATION + json.dumps(list(inputs))
+def declaration(**facts: Any) -> str:
+    """Return the doc string with which a graph says what its model would."""
+    return DECLARATION + json.dumps(facts)
 
 
-def declared_inputs(graph: bytes) -> list[str]:
+def declared(graph: bytes) -> dict[str, Any]:
     """Read the declaration, which precedes the weights. Importing onnx would take far longer."""
     start = graph.index(DECLARATION.encode()) + len(DECLARATION)
-    return json.loads(graph[start : graph.index(b"]", start) + 1])
+    return json.loads(graph[start : graph.index(b"}", start) + 1])
 
 
 def read_graph(folder: Path, config: PolicyConfig, task: int) -> bytes | None:

@@ -32,7 +32,9 @@ def acting_graph(model: Model) -> bytes:
 
     inputs = model.inputs(EXAMPLE_BATCH)
     graph = to_onnx(model, step, model.initial_state(EXAMPLE_BATCH), inputs)
-    graph.doc_string = declaration(inputs)
+    graph.doc_string = declaration(
+        inputs=[*inputs], always_reads_rewards=model.always_reads_rewards
+    )
     return graph.SerializeToString()
 
 
@@ -84,6 +86,7 @@ class TorchRuntime:
 
     def __init__(self, model: Model, batch: int) -> None:
         self._model, self._state = model, model.initial_state(batch)
+        self.always_reads_rewards = model.always_reads_rewards
         self.inputs = {name: x.numpy() for name, x in model.inputs(batch).items()}
 
     @property

@@ -6,8 +6,9 @@ from typing import Protocol
 import numpy as np
 import onnxruntime
 
+from seqrl.policy.graph_cache import declared
+
 NEXT = "next_"  # the output `next_x` is the input `x` of the following step
-REWARDS = "rewards"  # a model with this state reads every reward, even when it has no target
 SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # on a CPU it takes twice as long as its two parts
 DTYPES = {"float": np.float32, "bool": np.bool_, "uint8": np.uint8, "int64": np.int64}
 
@@ -17,6 +18,7 @@ class Runtime(Protocol):
 
     inputs: dict[str, np.ndarray]
     """Each is [B, ...]. Write to them in place before a step."""
+    always_reads_rewards: bool
 
     @property
     def state(self) -> dict[str, np.ndarray]:
@@ -31,6 +33,7 @@ class Runtime(Protocol):
 
 class OnnxRuntime:
     def __init__(self, graph: bytes, batch: int) -> None:
+        self.always_reads_rewards = declared(graph)["always_reads_rewards"]
         options = onnxruntime.SessionOptions()
         # Steps last microseconds: waking a second thread costs more than it saves.
         options.intra_op_num_threads = 1

@@ -10,7 +10,7 @@ from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.policy.artifact import Artifact
 from seqrl.policy.commands import Commands, commands_for
-from seqrl.policy.graph_cache import declared_inputs
+from seqrl.policy.graph_cache import declared
 from seqrl.policy.request import Request
 from seqrl.policy.runtimes import OnnxRuntime, Runtime
 from seqrl.policy.storage import PolicyConfig
@@ -90,7 +90,7 @@ class TaskView:
     def accepts(self) -> frozenset[str]:
         """These are the names of the inputs that it reads, which `Model.inputs` explains."""
         graph = self.artifact.cached_graph(self._index)
-        return frozenset(declared_inputs(graph) if graph else self.model.inputs(1))
+        return frozenset(declared(graph)["inputs"] if graph else self.model.inputs(1))
 
     def commands(self, request: Request, step_cap: int | None = None) -> Commands:
         """Check `request`, and return the inputs that express it."""

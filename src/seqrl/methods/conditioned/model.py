@@ -75,6 +75,7 @@ class ConditionedModel(Model):
         self.input_noise = InputNoise(setup.input_noise, encode.continuous_size)
         self.head, self.whole = head, WholeCounts(task.action_space)
         self.condition, self.abruptness = condition, reward_jump
+        self.always_reads_rewards = reward_jump is not None
         self.before, self.after = before, after
 
         state_size = encode.size + MEDIA_FEATURES * len(encoders)
