@@ -75,7 +75,8 @@ def _from_logs(args: Namespace) -> Outcome:
     typed = given(args, EvaluateOptions)
     options = {name: x for name, x in typed.items() if name in ("seed", "task")}
     if playing := sorted({*typed} - {*options, "episodes", "workers"}):
-        raise SeqrlError(f"{flag_of(playing[0])} needs --env. To set the steps, give --horizon.")
+        remedy = "To set the steps, give --horizon." if "max_steps" in playing else "Leave it out."
+        raise SeqrlError(f"{flag_of(playing[0])} needs --env. {remedy}")
     policy, log = chosen_policy(args), log_of(args, args.data)
     result = estimate(policy, log, progress=True, **options, **request_of(args))
     return remembered(args, policy, "estimate", result.model_dump()), _described(result)

@@ -23,8 +23,6 @@ def add_job_arguments(parser: ArgumentParser, default_critic: str) -> None:
 
 
 def job_options(args: Namespace) -> dict[str, Any]:
-    if "out" not in args:
-        raise SeqrlError("--out is required. Name a folder for the run.")
     return given(args, JobOptions) | {"progress": True}
 
 
@@ -55,21 +53,15 @@ def job_outcome(policy: "Policy", args: Namespace) -> Outcome:
     result = {"out": out, "method": policy.config.method, "tasks": policy.tasks, **facts}
     played = f"{result['env_steps']:,} steps of {result['env']}" if "env_steps" in result else None
     judging = f"--env {facts['env']}" if facts["env"] else "--env ID, or --data DATA"
+    reasons = facts.get("selection", {}).get("reasons", ())
+    starts = [x or "the shared weights" for x in facts.get("started_from", ())]
     remembered(args, policy, "train", {})
     return result, aligned(
         {
             "Trained": "{method}, {steps:,} steps in {seconds:.1f} s".format(**result),
             "Tasks": ", ".join(policy.tasks) if len(policy.tasks) > 1 else None,
-            "Choice": " ".join(
-                x
-                for x in facts.get("selection", {}).get("reasons", ())
-                if not x.startswith("Tried")
-            )
-            or None,
-            "Started from": ", ".join(
-                x or "the shared weights" for x in facts.get("started_from", ())
-            )
-            or None,
+            "Choice": " ".join(x for x in reasons if not x.startswith("Tried")) or None,
+            "Started from": ", ".join(starts) or None,
             "Played": played,
             "Saved": out,
             "Next": f"seqrl eval {out} {judging}",

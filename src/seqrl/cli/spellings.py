@@ -35,6 +35,13 @@ def _rate_limit(text: str) -> list[float] | dict[str, float]:
         raise ArgumentTypeError(f"'{text}' is not like 0.1, 0.1,0.5 or valve=0.1,fan=0.5") from None
 
 
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise ArgumentTypeError(f"""'{text}' is not JSON like '{{"low": 0.1}}'""") from None
+
+
 RENAMED = {"options": "reset_options"}  # a flag that says more than its field
 
 # By field: the arguments of argparse's `add_argument` that its type does not decide.
@@ -45,5 +52,6 @@ SPELLINGS: dict[str, dict[str, Any]] = {
     "skills": {"metavar": "'fast,not high'"},
     "demonstration": {"nargs": "+", "metavar": "DATA"},
     "prompt": {"nargs": "+", "metavar": "DATA"},
-    "options": {"type": json.loads, "metavar": "JSON"},
+    "options": {"type": _json, "metavar": "JSON"},
+    "out": {"required": True, "metavar": "FOLDER"},
 }

@@ -40,20 +40,16 @@ def _lines(sweep: "Sweep") -> list[str]:
         interval = f"{bounds[0]:.4g} to {bounds[1]:.4g}" if bounds else ""
         bar = "#" * (1 + round((BAR_WIDTH - 1) * (got - least) / (most - least or 1)))
         slack = 1e-6 * (high - low) if sweep.data_range else 0
-        marks = ["below the data"] * (asked < low - slack) + ["beyond the data"] * (
-            asked > high + slack
-        )
+        marks = ["below the data"] * (asked < low - slack)
+        marks += ["beyond the data"] * (asked > high + slack)
         marks += ["recommended"] * (asked == sweep.recommended)
         figures = f"{asked:10.5g} {got:10.5g}  {interval:22}"
         lines.append(f"{figures} {bar:{BAR_WIDTH}} {', '.join(marks)}".rstrip())
-    flag, correlation = (
-        "--target-reward" if sweep.per_step else "--target-return",
-        sweep.rank_correlation,
-    )
+    flag = "--target-reward" if sweep.per_step else "--target-return"
     lines.append(f"\n{sweep.episodes} episodes of {sweep.env} for each target.")
     if sweep.data_range:
         lines.append(f"The data runs from {low:.5g} to {high:.5g}{' a step' * sweep.per_step}.")
-    if correlation is not None:
+    if (correlation := sweep.rank_correlation) is not None:
         lines.append(f"Within that, the rank correlation with the request is {correlation:.2f}.")
     elif least == most:
         lines.append("The target makes no difference to the return.")

@@ -15,6 +15,7 @@ import numpy as np
 from seqrl.data.masks import flat_mask
 from seqrl.data.spaces import Space, Tree
 from seqrl.data.task import Task
+from seqrl.errors import SeqrlError
 from seqrl.evaluation.agents import Agent, RandomRuntime, Rule, RuleAgent, RuntimeAgent
 from seqrl.evaluation.d4rl import D4rlRules
 from seqrl.evaluation.environments import Environment
@@ -153,11 +154,7 @@ class Rollouts:
         """Play waiting episodes. Yield True to wait for the agent's step, and False when done."""
         action_space = Space.from_gymnasium(env.action_space)
         for episode in waiting:
-            # Some environments consume their options, and some wrappers take none.
-            options = (
-                {} if self.reset_options is None else {"options": deepcopy(self.reset_options)}
-            )
-            observation, info = env.reset(seed=episode.seed % SEED_LIMIT, **options)
+            observation, info = self._reset(env, episode.seed % SEED_LIMIT)
             rng = np.random.default_rng([episode.seed, 1])  # not the environment's stream
             agent.reset(slot, rng, self.commands | episode.commands)
             if episode.on_step:
@@ -197,6 +194,14 @@ class Rollouts:
             episode.terminated = bool(terminated)
             episode.final_observation = deepcopy(observation) if self.record else None
         yield False
+
+    def _reset(self, env: gymnasium.Env, seed: int) -> tuple[Tree, dict[str, Any]]:
+        if (options := self.reset_options) is None:  # some wrappers take none
+            return env.reset(seed=seed)
+        try:
+            return env.reset(seed=seed, options=deepcopy(options))  # some consume theirs
+        except (AssertionError, KeyError, TypeError, ValueError) as error:
+            raise SeqrlError(f"reset(options={options}) raised {error!r}. Correct them.") from error
 
 
 def step_cap(task: Task) -> int:

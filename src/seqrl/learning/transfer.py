@@ -107,8 +107,8 @@ def reopened(parent: Policy) -> Method:
     method = parent.method
     if not method.trains_further:
         raise SeqrlError(
-            f"{method.name} fits bins or scales that its weights depend on, so it cannot go on "
-            "with other data. Train anew, on all of the data."
+            f"{method.name} may fit bins or scales that its weights depend on, so it cannot go on "
+            "with other data. Train anew on all of it or, in your own method, set trains_further."
         )
     fields = [*parent.config.provenance.get("left_open", ()), "target_return"]
     return method.merged({name: None if name in fields else x for name, x in method})

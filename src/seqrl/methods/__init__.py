@@ -56,22 +56,20 @@ def configured(
     from seqrl.methods.contract import Method
     from seqrl.records import with_none
 
-    given, known = (
-        method_loader(given)() if isinstance(given, str) else given,
-        task_of_env(env or ""),
-    )
+    given = method_loader(given)() if isinstance(given, str) else given
     if not issubclass(kind := given if isinstance(given, type) else type(given), Method):
         raise SeqrlError(f"method is {given!r:.80}. Give settings such as seqrl.SlimDT().")
-    if (name := kind.name) in BUILT_IN and kind is not method_loader(name)():
+    if not (name := getattr(kind, "name", "")):
+        raise SeqrlError(f"{kind.__name__} has no `name` to be saved under. Give the class one.")
+    if name in BUILT_IN and kind is not method_loader(name)():
         raise SeqrlError(
             f"{kind.__name__} would be saved, and loaded again, as the built-in '{name}'. Give "
             "the class a `name` of its own."
         )
     if preset and given is not kind:
         raise SeqrlError(f"A preset would replace the settings of {name}. Give one or the other.")
-    method = (
-        kind.paper(known.name if known else None) if preset else kind() if given is kind else given
-    )
+    task = known.name if (known := task_of_env(env or "")) else None
+    method = kind.paper(task) if preset else kind() if given is kind else given
     changes = with_none(settings)
     if str(changes.get("critic")).lower() == "true":
         if "critic" not in kind.model_fields:

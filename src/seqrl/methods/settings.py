@@ -85,6 +85,10 @@ class Blocks(Record):
             raise SeqrlError(f"heads ({self.heads}) must divide width ({self.width}).")
         return self
 
+    @property
+    def reads_heads(self) -> bool:
+        return self.backbone not in ("convolution", "state-space")
+
     def build_stack(self, span: int, tokens_per_step: int, norm_eps: float = 1e-5) -> Stack:
         shared = self.model_dump(include={*Blocks.model_fields} - {"backbone"})
         shape = Shape(**shared, span=span, tokens_per_step=tokens_per_step, norm_eps=norm_eps)

@@ -59,9 +59,8 @@ class BatchActor(BaseActor):
         other arguments are as for `Actor.act`.
         """
         count, task = len(self._buffers), self._task
-        ended = _flags(terminations, count, "terminations") | _flags(
-            truncations, count, "truncations"
-        )
+        ended = _flags(terminations, count, "terminations")
+        ended |= _flags(truncations, count, "truncations")
         rows = zip(
             unstack(observations, count, "observations", task.observation_space),
             unstack(rewards, count, "rewards"),

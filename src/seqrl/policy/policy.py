@@ -19,7 +19,7 @@ from seqrl.policy.actor import Actor
 from seqrl.policy.artifact import Artifact
 from seqrl.policy.batch import BatchActor, slot_commands
 from seqrl.policy.options import ExportOptions
-from seqrl.policy.request import Request
+from seqrl.policy.request import Aims, Request
 from seqrl.policy.storage import PolicyConfig
 from seqrl.policy.unfinished import read_latest
 from seqrl.policy.view import TaskView
@@ -92,16 +92,15 @@ class Policy(TaskView):
         return self.with_config(self.config.replace(settings=settings))
 
     @overload
-    def actor(self, target: Any = None, /, *, batch: int, **keywords: Any) -> BatchActor: ...
+    def actor(self, target_return: Any = None, *, batch: int, **keywords: Any) -> BatchActor: ...
 
     @overload
-    def actor(self, target: Any = None, /, *, batch: None = None, **keywords: Any) -> Actor: ...
+    def actor(self, target_return: Any = None, *, batch: None = None, **keywords: Any) -> Actor: ...
 
-    @keywords_of(Request)
+    @keywords_of(Aims)
     def actor(
         self,
-        target: Any = None,
-        /,
+        target_return: Any = None,
         *,
         task: str | None = None,
         prompt: Dataset | None = None,
@@ -113,7 +112,8 @@ class Policy(TaskView):
         """Return an actor, which acts one step at a time.
 
         Args:
-            target: This is `target_return`, given by position.
+            target_return: It aims for this total reward in an episode, in raw units. By default it
+                aims for the best that its data supports.
             task: A policy of several tasks acts in the one of this name.
             prompt: Or it acts in the one that this episode shows, such as `data.episode(0)`.
             seed: This seeds the noise of a method that acts at random.
@@ -122,7 +122,7 @@ class Policy(TaskView):
             autoreset: A vector environment has this `metadata["autoreset_mode"]`. The default is
                 Gymnasium's, "next_step".
         """
-        policy, request = self.choose(task, prompt), {"target_return": target} | request
+        policy, request = self.choose(task, prompt), request | {"target_return": target_return}
         if batch is not None:
             return BatchActor(policy, slot_commands(policy, request, batch), seed, autoreset)
         if autoreset is not None:
@@ -182,13 +182,12 @@ def open_policy(folder: str | os.PathLike[str], methods: Sequence["type[Method]"
     """As `load_policy`, but the method's class is looked for only once it is needed."""
     local = hub.local_folder(folder, [storage.CONFIG, storage.WEIGHTS, storage.GRAPHS])
     config, weights = read_latest(local)
-    loader, downloaded = (
-        partial(_method_class, config.method, methods),
-        str(folder).startswith(hub.PREFIX),
-    )
+    loader = partial(_method_class, config.method, methods)
     # The folder of an unfinished run is the trainer's, so no graph is cached there.
     home = None if config.provenance.get("unfinished") else local
-    return Policy(Artifact(config, weights, loader, home, local, downloaded))
+    return Policy(
+        Artifact(config, weights, loader, home, local, str(folder).startswith(hub.PREFIX))
+    )
 
 
 def _method_class(name: str, methods: Sequence["type[Method]"]) -> "type[Method]":

@@ -17,12 +17,9 @@ def listed(names: Any) -> Any:
     return () if names is None else names
 
 
-class Request(Record):
-    """These are the keywords with which every verb tells a policy what to aim for."""
+class Aims(Record):
+    """These are the parts of a request that no verb takes by position."""
 
-    target_return: Target | None = None
-    """The policy aims for this total reward in an episode, in raw units. By default it aims for
-    the best that its data supports."""
     target_reward: Target | None = None
     """In a task that never ends, the policy aims for this reward per step."""
     horizon: PositiveInt | None = None
@@ -35,6 +32,14 @@ class Request(Record):
     """A gdt policy imitates this episode: `data.episode(i)`, a file, or its observations."""
     skills: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
     """A decision diffuser shows or avoids these skills, such as "fast" and "not high"."""
+
+
+class Request(Aims):
+    """These are the keywords with which every verb tells a policy what to aim for."""
+
+    target_return: Target | None = None
+    """The policy aims for this total reward in an episode, in raw units. By default it aims for
+    the best that its data supports."""
 
     @property
     def is_default(self) -> bool:

@@ -75,7 +75,7 @@ class TrajectoryTransformer(Search, Ranking, Blocks, Planner):
         return self.context, 1
 
     def needs(self, datasets: Sequence[Dataset]) -> Needs:
-        yield "heads", "attention", "attention" in self.backbone
+        yield "heads", "attention", self.reads_heads
         yield "anneal", "the linear schedule, which gpt_schedule replaces", not self.gpt_schedule
 
     def fitted_to(self, data: Dataset) -> Self:

@@ -33,7 +33,7 @@ from seqrl.nn.heads import HEADS, Head
 from seqrl.nn.heads.regression import EntropyFloor, Regression
 from seqrl.nn.injectors import AdaptiveNorm, Concatenation, CrossAttention, Hybrid, Product
 
-OPEN_HOOKS = ("build_backbone", "build_injector")
+OPEN_HOOKS = ("build_backbone", "build_injector", "build_encoder", "build_head")
 LONG_CONTEXT = 8  # steps, for a backbone whose reach has no end
 
 # Table 4 of the SlimDT paper. Where it is silent, d3rlpy's Decision Transformer.
@@ -103,12 +103,12 @@ class Conditioned(Sequencing, Blocks, Trained):
         return math.ceil((reach + 1 + self.action_tokens) / self.tokens_per_step)
 
     def needs(self, datasets: Sequence[Dataset]) -> Needs:
-        leaves = [x for data in datasets for x in data.observation_space.leaves]
-        yield "frames", "images", not leaves or any(x.kind == "image" for x in leaves)
         if any(getattr(type(self), x) is not vars(Conditioned)[x] for x in OPEN_HOOKS):
             return  # a user's own part may read any field
+        leaves = [x for data in datasets for x in data.observation_space.leaves]
+        yield "frames", "images", not leaves or any(x.kind == "image" for x in leaves)
         attends = isinstance(self, Injection) and self.attends
-        yield "heads", "attention", attends or "attention" in self.backbone
+        yield "heads", "attention", attends or self.reads_heads
         local = self.backbone not in ("attention", "state-space")
         yield "span", "convolution or local-attention", local
         if isinstance(self, Injection):

@@ -118,7 +118,9 @@ class Improvement(Record):
 
     def needs(self, datasets: Sequence[Dataset]) -> Needs:
         yield "critic_pull critic_discount", "the critic", bool(self.critic)
-        yield "choice_entropy", "entropy_floor", self.entropy_floor is not None
+        explores = self.entropy_floor is not None
+        chooses = may_have(datasets, lambda x: any(x.action_space.categories))
+        yield "choice_entropy", "entropy_floor and a discrete action", explores and chooses
 
 
 class Online(Record):
