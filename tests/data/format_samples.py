@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
-from seqrl.data.spaces import walk
+from seqrl.data.trees import walk
 
 FIXTURES = Path(__file__).with_name("fixtures")
 ROWS = np.arange(9, dtype=np.float32)

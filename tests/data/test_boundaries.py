@@ -7,7 +7,7 @@ from format_samples import assert_same_tree
 
 from seqrl import SeqrlError, load_dataset
 from seqrl.data.boundaries import find_restarts
-from seqrl.data.spaces import nest
+from seqrl.data.trees import nest
 
 ACTIONS = s.ACTIONS + 0.25
 STEPS = {"observations": s.OBSERVATIONS, "actions": ACTIONS, "rewards": s.REWARDS}

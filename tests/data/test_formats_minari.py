@@ -12,8 +12,9 @@ from gymnasium import spaces
 
 from seqrl import load_dataset, save_dataset
 from seqrl.data.reading import Reading
-from seqrl.data.spaces import Space, nest, walk
+from seqrl.data.spaces import Space
 from seqrl.data.text import as_strings
+from seqrl.data.trees import nest, walk
 
 storages = pytest.mark.parametrize("storage", ["hdf5", "arrow", "parquet"])
 

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from seqrl import Dataset, SeqrlError, load_dataset
-from seqrl.data.spaces import Leaf, Space, walk
+from seqrl.data.spaces import Leaf, Space
 from seqrl.data.tables.written import write_table
+from seqrl.data.trees import walk
 
 LENGTHS = st.lists(st.integers(1, 5), min_size=1, max_size=4)
 FLOATS = st.floats(-(2.0**60), 2.0**60, width=32)

@@ -1,17 +1,19 @@
 """Laying a dataset out the way that a trained policy expects."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.images import check_levels
-from seqrl.data.matching import counterparts, places_of
-from seqrl.data.naming import key_of, listed
-from seqrl.data.spaces import Leaf, Space, Tree
+from seqrl.data.matching import counterparts, order_among
+from seqrl.data.naming import listed
+from seqrl.data.spaces import Leaf, Space
 from seqrl.data.task import Task
 from seqrl.data.text import as_bytes, as_strings
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 
 
@@ -24,15 +26,10 @@ def aligned(data: Dataset, task: Task) -> Dataset:
 
 
 def laid_out(data: Dataset, seen: Space, chosen: Space) -> Dataset:
-    finals, theirs = data.final_observations, data.observation_space
-    return data.replace(
-        observations=in_space(seen, theirs, data.observations, "observation"),
+    convert = partial(in_space, seen, data.observation_space, role="observation")
+    return data.seen_in(seen, convert).replace(
         actions=in_space(chosen, data.action_space, data.actions, "action"),
-        final_observations=(
-            None if finals is None else in_space(seen, theirs, finals, "observation")
-        ),
         legal_actions=_legal(data, chosen),
-        observation_space=seen,
         action_space=chosen,
     )
 
@@ -87,19 +84,13 @@ def _sources(ours: Space, theirs: Space, role: str) -> list[list[tuple[int, int]
 
 def _places(ours: Space, theirs: Space, role: str) -> list[int]:
     """Where each of our packed elements stands among theirs."""
-    if ours.named and theirs.named:
-        columns = {key_of(name): i for i, name in enumerate(theirs.names(role))}
-        if missing := [name for name in ours.names(role) if key_of(name) not in columns]:
-            raise SeqrlError(
-                f"The policy needs the {role} columns {listed(missing)}, and the data has "
-                f"{listed(theirs.names(role))}. Name them with --{role}-columns, or rename them."
-            )
-        return [columns[key_of(name)] for name in ours.names(role)]
-    if ours.named:
-        return places_of(ours.names(role), theirs)
-    if theirs.named:
-        return np.argsort(places_of(theirs.names(role), ours)).tolist()
-    return list(range(ours.size))
+    places = order_among(ours, theirs)
+    if missing := [name for name, i in zip(ours.names(role), places, strict=True) if i < 0]:
+        raise SeqrlError(
+            f"The policy needs the {role} columns {listed(missing)}, and the data has "
+            f"{listed(theirs.names(role))}. Name them with --{role}-columns, or rename them."
+        )
+    return places
 
 
 def _legal(data: Dataset, ours: Space) -> np.ndarray | None:

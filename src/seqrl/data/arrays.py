@@ -5,15 +5,16 @@ from typing import Any, Literal
 import numpy as np
 
 from seqrl.data.images import as_image
-from seqrl.data.spaces import Leaf, Space, Tree, nest, walk
+from seqrl.data.spaces import Leaf, Space
 from seqrl.data.text import as_bytes
+from seqrl.data.trees import Tree, dotted, nest, subscripted, walk
 from seqrl.errors import SeqrlError
 
 
 def as_arrays(tree: Tree, name: str) -> Tree:
     arrays = {}
     for path, value in walk(tree):
-        title = name + "".join(f"[{key!r}]" for key in path)
+        title = subscripted(name, path)
         try:
             array = np.asanyarray(value.detach().cpu() if hasattr(value, "detach") else value)
         except ValueError:
@@ -48,7 +49,7 @@ def as_column(values: Any, name: str) -> np.ndarray:
 
 def common_length(trees: dict[str, Tree]) -> int:
     lengths = {
-        ".".join(map(str, (name, *path))): len(array)
+        dotted(name, *path): len(array)
         for name, tree in trees.items()
         if tree is not None
         for path, array in walk(tree)
@@ -78,15 +79,15 @@ def episode_ends(flat: dict[str, np.ndarray], steps: int) -> tuple[Any, Any, tup
     return last_rows + 1, np.isin(last_rows, flagged["terminations"]), notes
 
 
-def shaped(tree: Tree, space: Any, role: Literal["observation", "action"]) -> tuple[Tree, Space]:
+def shaped(
+    tree: Tree, space: Space | None, role: Literal["observation", "action"]
+) -> tuple[Tree, Space]:
     """The arrays in the shapes of their space, and that space."""
     if space is None:
         if role == "action" and isinstance(tree, np.ndarray) and tree.size == len(tree):
             # As Gymnasium has them: a lone category is a scalar, a lone quantity a vector.
             tree = tree.reshape((-1, 1) if tree.dtype.kind == "f" else -1)
         space = Space.infer(tree, role)
-    elif not isinstance(space, Space):
-        space = Space.from_gymnasium(space)
     arrays, leaves = [], []
     for leaf, array in zip(space.leaves, space.split(tree, f"{role}s"), strict=True):
         if isinstance(array, np.ndarray) and array.dtype.kind in "SU":

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqrl.data.chunking import chunks, flags_at
+from seqrl.data.chunking import chunks, flags_at, last_of
 from seqrl.data.fields import FLAGS, LOOSE_FLAGS, plain
+from seqrl.data.options import LogOptions
 from seqrl.data.sentinels import CUSTOMARY
 from seqrl.errors import SeqrlError
 
@@ -78,11 +79,6 @@ class Evidence:
             flagged |= ~self.flags["continues"] & ~(beside & self.padded)
         return flagged
 
-    @property
-    def terminations(self) -> np.ndarray | None:
-        continues = self.flags.get("continues")
-        return self.flags.get("terminations", None if continues is None else ~continues)
-
     def _listed(self, kind: str, name: str, numbers: np.ndarray) -> np.ndarray:
         whole = len(numbers) and (numbers == np.floor(numbers)).all()
         numbers = numbers.astype(np.int64) if whole else np.array([-1])
@@ -114,19 +110,16 @@ class Episodes(NamedTuple):
     notes: tuple[str, ...]
 
 
-def find_episodes(
-    evidence: Evidence, continuing: bool = False, late_rewards: bool = False
-) -> Episodes | None:
+def find_episodes(evidence: Evidence, options: LogOptions) -> Episodes | None:
     """None if the task has episodes, and nothing in the log could mark their ends."""
     last, notes = flags_at(np.array([-1]), evidence.rows), list[str]()
     if evidence.ids is not None:
-        last[:-1] = evidence.ids[1:] != evidence.ids[:-1]
+        last = last_of(evidence.ids)
     idle = _rows_where(evidence.actions, np.isnan, evidence.rows)
     if not evidence.only_ids:
-        last = _all_ends(evidence, last, idle, continuing, notes)
-    if continuing or notes or evidence.ids is not None or evidence.flags.keys() - {"successes"}:
-        return _aligned(evidence, last, idle, continuing, late_rewards, notes)
-    return None
+        last = _all_ends(evidence, last, idle, options.continuing, notes)
+    marked = notes or evidence.ids is not None or evidence.flags.keys() - {"successes"}
+    return _aligned(evidence, last, idle, options, notes) if marked or options.continuing else None
 
 
 def _all_ends(
@@ -251,12 +244,7 @@ def _placeholders(
 
 
 def _aligned(
-    evidence: Evidence,
-    last: np.ndarray,
-    idle: np.ndarray,
-    continuing: bool,
-    late_rewards: bool,
-    notes: list[str],
+    evidence: Evidence, last: np.ndarray, idle: np.ndarray, options: LogOptions, notes: list[str]
 ) -> Episodes:
     """T steps may take T + 1 rows. Which cells are spare tells how they are laid out:
 
@@ -267,8 +255,9 @@ def _aligned(
     first, whole = np.append(True, last[:-1]), last.copy()
     whole[-1] = last.sum() == 1  # the log may stop within an episode
     idle = idle | _placeholders(evidence, first, last, whole)
-    final, late_actions = last if late_rewards else _unearned(evidence, last & idle), False
-    regular = evidence.padded or (last.sum() > 1 and not continuing)
+    late_actions, late_rewards = False, options.reward_next_row
+    final = last if late_rewards else _unearned(evidence, last & idle)
+    regular = evidence.padded or (last.sum() > 1 and not options.continuing)
     if regular and _unearned(evidence, first)[first].all():
         late_actions = idle[first].all() and not idle[whole].all()
         if late_actions or (idle[whole].all() and not final[whole].all()):
@@ -285,8 +274,8 @@ def find_terminated(
     evidence: Evidence,
     episodes: Episodes,
     rewards: np.ndarray | None,
-    unfinished: np.ndarray | None = None,
-    short_episodes: str | None = None,
+    unfinished: np.ndarray | None,
+    options: LogOptions,
 ) -> tuple[np.ndarray, list[str]]:
     """[E] Which episodes the task ended, and notes on what was assumed.
 
@@ -296,6 +285,8 @@ def find_terminated(
     """
     starts, ends = ends_of(episodes.last)
     lengths, flags = ends - starts - episodes.final[ends - 1], evidence.flags
+    if options.continuing and not flags.keys() & {"terminations", "continues"}:
+        return np.zeros(len(ends), bool), []
 
     def at_the_end(rows: np.ndarray) -> np.ndarray:
         return rows[ends - 1] | rows[starts + np.maximum(lengths, 1) - 1]
@@ -316,7 +307,7 @@ def find_terminated(
         return ended & ~at_the_end(flags["truncations"]), []
     if "dones" in flags:
         longest = lengths == lengths.max()
-        if short_episodes != "terminated" and (longest & ended).sum() >= _often(lengths):
+        if options.short_episodes != "terminated" and (longest & ended).sum() >= _often(lengths):
             note = f"{longest.sum():,} episodes end after {lengths.max():,} steps: a time limit."
             return ended & ~longest, [note]
         return ended, []
@@ -324,7 +315,7 @@ def find_terminated(
         unfinished = np.arange(len(ends)) == len(ends) - 1
     earned = None if rewards is None else rewards[~episodes.last]
     unfinished = unfinished & ~ended & ~episodes.final[ends - 1]
-    return _by_length(lengths, unfinished, earned, short_episodes)
+    return _by_length(lengths, unfinished, earned, options.short_episodes)
 
 
 def _often(lengths: np.ndarray) -> float:

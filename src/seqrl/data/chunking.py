@@ -13,6 +13,11 @@ def flags_at(rows: np.ndarray, count: int) -> np.ndarray:
     return flags
 
 
+def last_of(groups: np.ndarray) -> np.ndarray:
+    """[N] The rows after which the group changes."""
+    return np.append(groups[1:] != groups[:-1], True)
+
+
 def rows_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """All rows of some stretches, one stretch after another."""
     return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)

@@ -9,7 +9,8 @@ import numpy as np
 from seqrl.data import sentinels as codes
 from seqrl.data.chunking import chunks, flags_at
 from seqrl.data.missing import Gaps, Rules, dropping_note, rest_of_episode, settle
-from seqrl.data.spaces import LARGEST_VALUE, Key, Leaf, Space, Tree, nest, walk
+from seqrl.data.spaces import LARGEST_VALUE, Leaf, Space
+from seqrl.data.trees import Key, Tree, dotted, nest, subscripted, walk
 from seqrl.errors import SeqrlError
 
 Path = tuple[Key, ...]
@@ -106,7 +107,7 @@ def _declared(leaf: Leaf | None, column: int, low: float, high: float) -> bool:
 
 def _name(path: Path, column: int, array: np.ndarray) -> str:
     """As `inspect` lists it."""
-    stem = ".".join(map(str, (str(path[0]).removesuffix("s"), *path[1:])))
+    stem = dotted(str(path[0]).removesuffix("s"), *path[1:])
     return f"{stem}_{column}" if array.ndim > 1 else stem
 
 
@@ -120,5 +121,5 @@ def _refusal(
     else:
         cause = f"Values must be finite and below {LARGEST_VALUE:g}"
     shown = "NaN" if np.isnan(value) else f"{value:g}"
-    title = str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
+    title = subscripted(str(path[0]), path[1:])
     return SeqrlError(f"{title} holds {shown} at {place}, in the column {name}. {cause}. {remedy}")

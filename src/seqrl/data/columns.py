@@ -9,7 +9,8 @@ from pydantic import BeforeValidator
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.naming import key_of
-from seqrl.data.spaces import Leaf, Space, Tree
+from seqrl.data.spaces import Leaf, Space
+from seqrl.data.trees import Tree, dotted
 from seqrl.errors import SeqrlError
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # keys of Gymnasium's goal environments
@@ -52,7 +53,7 @@ def find_columns(space: Space, wanted: str, purpose: str) -> list[int]:
 
 def keys_of(space: Space) -> list[str]:
     """The dotted key, in lower case, of the array that each packed element belongs to."""
-    return [key_of(".".join(map(str, x.path))) for x, _ in space.packed for _ in range(x.size)]
+    return [key_of(dotted(*x.path)) for x, _ in space.packed for _ in range(x.size)]
 
 
 def space_of(space: Space, places: Sequence[int]) -> Space:
@@ -61,29 +62,18 @@ def space_of(space: Space, places: Sequence[int]) -> Space:
     if not any(owners[i].categorical for i in places):
         shape, chosen = (len(places),), [names[i] for i in places]
         return Space(leaves=(Leaf.of("box", shape, "float32", -np.inf, np.inf, names=chosen),))
-    low, high = space.low, space.high
-    return Space(
-        leaves=tuple(
-            Leaf.of(
-                "discrete" if owners[i].categorical else "box",
-                (),
-                owners[i].dtype,
-                low[i],
-                high[i],
-                path=(names[i],),
-                names=(names[i],),
-                labels=owners[i].labels,
-            )
-            for i in places
-        )
-    )
+    low, high, leaves = space.low, space.high, []
+    for i in places:
+        kind = "discrete" if owners[i].categorical else "box"
+        naming = {"path": (names[i],), "names": (names[i],), "labels": owners[i].labels}
+        leaves.append(Leaf.of(kind, (), owners[i].dtype, low[i], high[i], **naming))
+    return Space(leaves=tuple(leaves))
 
 
 def values_of(space: Space, observations: Tree, places: Sequence[int]) -> np.ndarray:
     """[n, len(places)] Those elements of n observations, without packing all the others."""
-    pairs = zip(space.leaves, space.split(observations, "observations"), strict=True)
-    rows = [x.reshape(len(x), -1) for leaf, x in pairs if not leaf.is_media]
-    columns = [column for x in rows for column in x.T]
+    vectors = space.vectors(space.split(observations, "observations"))
+    columns = [column for x in vectors for column in x.reshape(len(x), -1).T]
     return np.stack([columns[i] for i in places], axis=1, dtype=np.float32)
 
 
@@ -108,12 +98,7 @@ def without_columns(data: Dataset, places: Sequence[int]) -> Dataset:
         pairs = ((arrays[index], own) for index, own in kept)
         return smaller.join([x.reshape(len(x), -1)[:, own] if own else x for x, own in pairs])
 
-    finals = data.final_observations
-    return data.replace(
-        observations=reduced(data.observations),
-        final_observations=None if finals is None else reduced(finals),
-        observation_space=smaller,
-    )
+    return data.seen_in(smaller, reduced)
 
 
 def with_skills(data: Dataset, wanted: str) -> Dataset:

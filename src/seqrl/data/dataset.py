@@ -4,7 +4,7 @@ Row t holds the observation, the action taken on seeing it, and the reward that 
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,8 +16,10 @@ from seqrl.data.arrays import as_arrays, as_column, common_length, episode_ends,
 from seqrl.data.chunking import chunks, flags_at, rows_of
 from seqrl.data.cleaning import cleaned, has_gaps
 from seqrl.data.joining import JointSpace, end_to_end, joint_reading
+from seqrl.data.masks import check_legal
 from seqrl.data.reading import Reading
-from seqrl.data.spaces import LARGEST_VALUE, Space, Tree, nest, walk
+from seqrl.data.spaces import LARGEST_VALUE, Space
+from seqrl.data.trees import Tree, mapped, walk
 from seqrl.errors import SeqrlError
 
 if TYPE_CHECKING:
@@ -109,9 +111,10 @@ class Dataset:
             if x is not None
         }
         fields, dropped, filled = cleaned(fields, declared, ends, missing, sentinels, continuing)
-        observations, actions = fields["observations"], fields["actions"]
-        observations, observation_space = shaped(observations, observation_space, "observation")
-        actions, action_space = shaped(actions, action_space, "action")
+        observations, observation_space = shaped(
+            fields["observations"], declared.get("observations"), "observation"
+        )
+        actions, action_space = shaped(fields["actions"], declared.get("actions"), "action")
         if final_observations is not None:
             final_observations = as_arrays(final_observations, "final_observations")
             final_observations, _ = shaped(final_observations, observation_space, "observation")
@@ -188,6 +191,15 @@ class Dataset:
     def replace(self, **changes: Any) -> Self:
         return replace(self, **changes)
 
+    def seen_in(self, space: Space, convert: Callable[[Tree], Tree]) -> Self:
+        """With all observations, the final ones too, converted to those of `space`."""
+        finals = self.final_observations
+        return self.replace(
+            observations=convert(self.observations),
+            final_observations=None if finals is None else convert(finals),
+            observation_space=space,
+        )
+
     def episode(self, index: int) -> Self:
         """One episode, as a dataset that shares this one's memory."""
         if not -self.episodes <= index < self.episodes:
@@ -227,13 +239,11 @@ class Dataset:
         return self.stretches(np.flatnonzero(first & ~dropped), np.flatnonzero(last & ~dropped) + 1)
 
     def _part(self, rows: Any, episodes: Any, lengths: np.ndarray) -> Self:
-        def cut(tree: Tree, part: Any) -> Tree:
-            return None if tree is None else nest({path: x[part] for path, x in walk(tree)})
-
         by_row = ("observations", "actions", "rewards", "legal_actions", "probabilities")
         return self.replace(
-            **{name: cut(getattr(self, name), rows) for name in by_row},
-            **{x: cut(getattr(self, x), episodes) for x in ("terminated", "final_observations")},
+            **{name: mapped(lambda x: x[rows], getattr(self, name)) for name in by_row},
+            terminated=self.terminated[episodes],
+            final_observations=mapped(lambda x: x[episodes], self.final_observations),
             skills={name: flags[rows] for name, flags in self.skills.items()},
             ends=lengths.cumsum(),
         )
@@ -309,22 +319,17 @@ class Dataset:
         """A hash of all that training reads."""
         facts = (self.observation_space, self.action_space, self.horizon, self.continuing)
         digest = hashlib.sha256(repr(facts).encode())
-        extras = (
-            self.rewards,
-            self.ends,
-            self.terminated,
-            self.legal_actions,
-            *self.skills.values(),
-        )
-        for array in (*self.observation_arrays, *self.action_arrays, *extras):
+        arrays = (*self.observation_arrays, *self.action_arrays, self.rewards)
+        marks = (self.ends, self.terminated, self.legal_actions, *self.skills.values())
+        for array in (*arrays, *marks):
             for _, chunk in chunks(array) if array is not None else ():
                 digest.update(np.ascontiguousarray(chunk).data)
         return digest.hexdigest()
 
     def packed_observations(self, rows: np.ndarray) -> np.ndarray:
         """[n, O] Some rows' observations side by side, without media."""
-        pairs = zip(self.observation_space.leaves, self.observation_arrays, strict=True)
-        parts = [x[rows].reshape(len(rows), -1) for leaf, x in pairs if not leaf.is_media]
+        vectors = self.observation_space.vectors(self.observation_arrays)
+        parts = [x[rows].reshape(len(rows), -1) for x in vectors]
         return np.hstack([np.zeros((len(rows), 0)), *parts])
 
     def packed_actions(self, rows: np.ndarray) -> np.ndarray:
@@ -376,32 +381,11 @@ class Dataset:
                     f"probabilities is {self.probabilities[valid.argmin()]} at "
                     f"{self.locate(int(valid.argmin()))}. Give probabilities, not logarithms."
                 )
-        for _, array in walk(
-            self.final_observations if self.final_observations is not None else ()
-        ):
+        for _, array in () if self.final_observations is None else walk(self.final_observations):
             if len(array) != self.episodes:
                 raise SeqrlError(
                     f"final_observations has {len(array)} rows for {self.episodes} episodes. "
                     "Give one for each episode."
                 )
         if self.legal_actions is not None:
-            self._check_legal(self.legal_actions)
-
-    def _check_legal(self, legal: np.ndarray) -> None:
-        expected = (self.steps, sum(self.action_space.categories))
-        if legal.shape != expected:
-            raise SeqrlError(
-                f"legal_actions has shape {legal.shape}, but the actions ({self.action_space}) "
-                f"need {expected}: one flag for each category. If some never occur in the data, "
-                "declare action_space."
-            )
-        offset, rows = 0, np.arange(self.steps)
-        for leaf, array in zip(self.action_space.leaves, self.action_arrays, strict=True):
-            for i, column in enumerate(array.reshape(self.steps, -1).T if leaf.categorical else ()):
-                allowed = legal[rows, offset + column.astype(int) - int(leaf.low[i])]
-                if not allowed.all():
-                    raise SeqrlError(
-                        f"The action at {self.locate(int(allowed.argmin()))} is not among its "
-                        "legal_actions. Row t of the mask must describe the action of row t."
-                    )
-                offset += int(leaf.high[i] - leaf.low[i]) + 1
+            check_legal(self.legal_actions, self.action_space, self.action_arrays, self.locate)

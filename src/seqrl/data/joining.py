@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from seqrl.data import storage
-from seqrl.data.matching import counterparts, places_of
+from seqrl.data.matching import counterparts, order_among
 from seqrl.data.naming import key_of, listed, unit_key
 from seqrl.data.reading import Reading
-from seqrl.data.spaces import Label, Leaf, Space, Tree
+from seqrl.data.spaces import Label, Leaf, Space
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 
 JITTER = 0.1  # as a share of the step
@@ -37,13 +38,11 @@ class JointSpace:
     def joined(self, trees: Sequence[Tree]) -> Tree:
         """The rows of each dataset, end to end."""
         own = [x.split(tree, self.role) for x, tree in zip(self.spaces, trees, strict=True)]
-        columns = zip(self.space.leaves, zip(*self.parts, strict=True), strict=True)
-        return self.space.join(
-            [
-                end_to_end([_moved(leaf, x, y[x.place]) for x, y in zip(parts, own, strict=True)])
-                for leaf, parts in columns
-            ]
-        )
+        arrays = []
+        for leaf, *parts in zip(self.space.leaves, *self.parts, strict=True):
+            moved = [_moved(leaf, x, y[x.place]) for x, y in zip(parts, own, strict=True)]
+            arrays.append(end_to_end(moved))
+        return self.space.join(arrays)
 
     def masks(self, masks: Sequence[np.ndarray]) -> np.ndarray:
         """[N, L] The legal actions of all. A category that a dataset lacks was not legal in it."""
@@ -89,9 +88,8 @@ def joint_reading(readings: Sequence[Reading]) -> Reading:
 
 def _parts(ours: Space, theirs: Space, role: str, number: int) -> list[Part]:
     def described(space: Space) -> str:
-        return (
-            f"{space} with the columns {listed(space.names(role))}" if space.named else str(space)
-        )
+        columns = f" with the columns {listed(space.names(role))}" if space.named else ""
+        return f"{space}{columns}"
 
     unlike = SeqrlError(
         f"The {role}s of dataset {number} are {described(theirs)}, and those of dataset 0 are "
@@ -103,16 +101,9 @@ def _parts(ours: Space, theirs: Space, role: str, number: int) -> list[Part]:
     parts = []
     for leaf, index in zip(ours.leaves, indices, strict=True):
         other = theirs.leaves[index]
-        order = list(range(0 if leaf.is_media else leaf.size))
         if _form(leaf) != _form(other):
             raise unlike
-        if leaf.names and other.names:
-            places = {key_of(x): i for i, x in enumerate(other.names)}
-            order = [places.get(key_of(x), -1) for x in leaf.names]
-        elif leaf.names:
-            order = places_of(leaf.names, Space(leaves=(other,)))
-        elif other.names:
-            order = np.argsort(places_of(other.names, Space(leaves=(leaf,)))).tolist()
+        order = order_among(Space(leaves=(leaf,)), Space(leaves=(other,)))
         if -1 in order or (leaf.path and other.path and counterparts(ours, theirs) is None):
             raise unlike
         parts.append(Part(index, other, np.array(order, int)))
@@ -133,6 +124,7 @@ def _labels(leaf: Leaf) -> Sequence[Label]:
 
 def _widest(parts: Sequence[Part]) -> Leaf:
     leaf = parts[0].leaf
+    place = {"path": leaf.path, "names": leaf.names}
     if leaf.is_media:
         return leaf.replace(shape=max(x.leaf.shape for x in parts))
     if any(x.leaf.labels for x in parts):
@@ -141,21 +133,12 @@ def _widest(parts: Sequence[Part]) -> Leaf:
             new = [x for x in _labels(part.leaf) if leaf.code_of(x) is None]
             leaf = leaf.replace(labels=(*leaf.labels, *new))
         labels = sorted(leaf.labels)
-        return Leaf.of(
-            leaf.kind,
-            leaf.shape,
-            "int64",
-            0,
-            len(labels) - 1,
-            path=leaf.path,
-            names=leaf.names,
-            labels=labels,
-        )
+        return Leaf.of(leaf.kind, leaf.shape, "int64", 0, len(labels) - 1, labels=labels, **place)
     low = np.min([np.take(x.leaf.low, x.order) for x in parts], 0).reshape(leaf.shape)
     high = np.max([np.take(x.leaf.high, x.order) for x in parts], 0).reshape(leaf.shape)
     dtype = np.result_type(*(x.leaf.dtype for x in parts))
     kind = next((x.leaf.kind for x in parts if x.leaf.kind != "multi_binary"), leaf.kind)
-    return Leaf.of(kind, leaf.shape, dtype, low, high, path=leaf.path, names=leaf.names)
+    return Leaf.of(kind, leaf.shape, dtype, low, high, **place)
 
 
 def _recoded(leaf: Leaf, own: Leaf, values: np.ndarray) -> np.ndarray:

@@ -53,11 +53,8 @@ def check_observations(data: Dataset, task: Task) -> None:
 def _check_columns(data: Dataset, task: Task, actions: bool) -> None:
     seen, chosen, rows = task.observation_space, task.action_space, data.some_rows()
     rows = rows[:: max(1, len(rows) // ROWS)]
-    labels, counts, values = (
-        seen.names("observation"),
-        seen.categories,
-        data.packed_observations(rows),
-    )
+    labels, counts = seen.names("observation"), seen.categories
+    values = data.packed_observations(rows)
     old, new = _table(task.observations), _table(Statistics.of(seen, data.observation_arrays))
     bounds = old[2:]
     if actions:

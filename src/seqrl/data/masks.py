@@ -1,12 +1,13 @@
 """Gymnasium's action masks, which are nested as the action space is, as flat flags."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from seqrl.data.spaces import Leaf, Space
+from seqrl.errors import SeqrlError
 
 
 def flat_mask(space: Space, masks: Any) -> np.ndarray:
@@ -33,3 +34,25 @@ def leaf_mask(leaf: Leaf, mask: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
     if leaf.kind == "multi_binary" and np.size(mask) == math.prod(rows) * leaf.size:
         mask = np.stack([np.not_equal(mask, 1), np.not_equal(mask, 0)], axis=-1)  # 2 is either
     return np.reshape(mask, (*rows, -1))
+
+
+def check_legal(
+    legal: np.ndarray, space: Space, actions: list[np.ndarray], locate: Callable[[int], str]
+) -> None:
+    """`legal` [N, L] must allow the logged `actions`, which are an array for each leaf."""
+    expected = (len(legal), sum(space.categories))
+    if legal.shape != expected:
+        raise SeqrlError(
+            f"legal_actions has shape {legal.shape}, but the actions ({space}) need {expected}: "
+            "one flag for each category. If some never occur in the data, declare action_space."
+        )
+    offset, rows = 0, np.arange(len(legal))
+    for leaf, array in zip(space.leaves, actions, strict=True):
+        for i, column in enumerate(array.reshape(len(legal), -1).T if leaf.categorical else ()):
+            allowed = legal[rows, offset + column.astype(int) - int(leaf.low[i])]
+            if not allowed.all():
+                raise SeqrlError(
+                    f"The action at {locate(int(allowed.argmin()))} is not among its "
+                    "legal_actions. Row t of the mask must describe the action of row t."
+                )
+            offset += int(leaf.high[i] - leaf.low[i]) + 1

@@ -4,19 +4,32 @@ import re
 from collections.abc import Sequence
 
 from seqrl.data.naming import key_of
-from seqrl.data.spaces import Key, Leaf, Space
+from seqrl.data.spaces import Leaf, Space
+from seqrl.data.trees import Key
 
 
-def path_key(leaf: Leaf) -> tuple[Key, ...]:
+def _path_key(leaf: Leaf) -> tuple[Key, ...]:
     return tuple(key_of(x) if isinstance(x, str) else x for x in leaf.path)
 
 
 def counterparts(ours: Space, theirs: Space) -> list[int] | None:
     """For each of our leaves, which of theirs has its keys. None if any is missing."""
-    found = {path_key(leaf): i for i, leaf in enumerate(theirs.leaves)}
+    found = {_path_key(leaf): i for i, leaf in enumerate(theirs.leaves)}
     found |= {leaf.path: i for i, leaf in enumerate(theirs.leaves)}  # keys may differ only in case
-    indices = [found.get(leaf.path, found.get(path_key(leaf), -1)) for leaf in ours.leaves]
+    indices = [found.get(leaf.path, found.get(_path_key(leaf), -1)) for leaf in ours.leaves]
     return None if -1 in indices or len(set(indices)) < len(indices) else indices
+
+
+def order_among(ours: Space, theirs: Space) -> list[int]:
+    """Where each of our packed elements stands among theirs, or −1 if they lack its column."""
+    if ours.named and theirs.named:
+        columns = {key_of(name): i for i, name in enumerate(theirs.names(""))}
+        return [columns.get(key_of(name), -1) for name in ours.names("")]
+    if ours.named:
+        return places_of(ours.names(""), theirs)
+    if theirs.named:
+        return sorted(range(theirs.size), key=places_of(theirs.names(""), ours).__getitem__)
+    return list(range(ours.size))
 
 
 def places_of(names: Sequence[str], space: Space) -> list[int]:

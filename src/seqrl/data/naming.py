@@ -23,9 +23,9 @@ def unit_key(text: str) -> str:
     return text[:1] + text[1:].casefold() if text[:1] in "mM" else text.casefold()
 
 
-def natural_order(text: str) -> list[Any]:
+def natural_order(name: object) -> list[Any]:
     """A sort key that puts log2 before log10."""
-    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d{1,30})", text))]
+    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d{1,30})", str(name)))]
 
 
 def listed(names: Sequence[str], most: int = 30) -> str:

@@ -36,9 +36,8 @@ def fixed_actions(data: Dataset) -> list[str]:
     neighbours = np.stack(list(_neighbours(known, asked)))
     actions = data.packed_actions(rows)
     space, fixed = data.action_space, []
-    for name, choices, action in zip(
-        space.names("action"), space.categories, actions.T, strict=True
-    ):
+    columns = zip(space.names("action"), space.categories, actions.T, strict=True)
+    for name, choices, action in columns:
         taken, truth = action[~held_out], action[held_out]
         if np.ptp(taken) == 0 or np.ptp(truth) == 0:
             continue

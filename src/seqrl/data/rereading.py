@@ -11,10 +11,10 @@ from seqrl.data.joining import JITTER
 from seqrl.data.loading import read_like
 from seqrl.data.naming import key_of, unit_key
 from seqrl.data.reading import Reading
+from seqrl.data.tables.options import REWARD_FIELDS
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 
-REWARD_SOURCES = ("reward_column", "cost_column", "reward_expression")
 DEFAULT_REWARD = "reward_column", "reward"
 
 
@@ -86,11 +86,8 @@ def _check_reward(data: Dataset, task: Task) -> None:
     ours, theirs = _reward(task.reading), _reward(data.reading)
     asked = theirs.items() - ours.items() - {DEFAULT_REWARD}
     if not (asked or same_rewards(task.reading, data.reading)):
-        given = ", ".join(
-            f"{name}={task.reading.options[name]!r}"
-            for name in ours
-            if name in task.reading.options
-        )
+        options = task.reading.options
+        given = ", ".join(f"{name}={options[name]!r}" for name in ours if name in options)
         raise SeqrlError(
             f"The policy's rewards were read with {given}, and those of this data were not. Load "
             "it with the same options, or give the path or the data frame itself, which is then "
@@ -100,7 +97,7 @@ def _check_reward(data: Dataset, task: Task) -> None:
 
 def _reward(reading: Reading) -> dict[str, str]:
     """The options that define the reward, in one spelling, without those that change nothing."""
-    found = {name: x for name in REWARD_SOURCES if (x := _named(reading, name))}
+    found = {name: x for name in REWARD_FIELDS if (x := _named(reading, name))}
     if not found and reading.options.keys() & {"observation_columns", "action_columns"}:
         found = dict([DEFAULT_REWARD])
     if "reward_expression" in found:

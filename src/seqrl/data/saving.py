@@ -12,6 +12,7 @@ from seqrl.errors import SeqrlError
 from seqrl.files import PARTIAL, check_new_file, check_not_input, making, user_path
 
 TABLES = (".parquet", ".pq", ".csv", ".tsv")
+FILE_SUFFIX = re.compile(r"\.(?!minari$|v\d)[a-z]\w{0,7}")  # a folder may be called log.v2
 
 
 def save_dataset(data: Dataset, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -40,20 +41,18 @@ def save_dataset(data: Dataset, path: str | os.PathLike[str], overwrite: bool = 
 
 def check_destination(path: Path, overwrite: bool) -> None:
     """Even with `overwrite`, only a dataset is replaced, and only by one of its own kind."""
-    suffix = path.suffix.lower()
-    if not (_is_table(path) or path.is_dir()) and re.fullmatch(
-        r"\.(?!minari$|v\d)[a-z]\w{0,7}", suffix
-    ):
+    suffix, table = path.suffix.lower(), _is_table(path)
+    if not (table or path.is_dir()) and FILE_SUFFIX.fullmatch(suffix):
         raise SeqrlError(
             f"seqrl does not write {suffix} files. Give a name that ends in .parquet, .csv or "
             ".tsv, or one without a suffix for a Minari folder."
         )
-    if path.is_dir() and not _is_table(path) and not any(path.iterdir()):
+    if path.is_dir() and not table and not any(path.iterdir()):
         return
     check_new_file(path, overwrite)
-    replaceable = path.is_file() if _is_table(path) else is_data_folder(path / "data")
+    replaceable = path.is_file() if table else is_data_folder(path / "data")
     if path.exists() and not replaceable:
-        kind = "file" if _is_table(path) else "Minari dataset"
+        kind = "file" if table else "Minari dataset"
         raise SeqrlError(
             f"{path} is not a {kind}, so it will not be replaced. Choose another path."
         )

@@ -73,19 +73,16 @@ def _standing_out(column: Suspect, known: Collection[float]) -> list[float]:
         if len(inner := others[ENDS - 1 : 1 - ENDS]) >= FEWEST_OTHERS:
             others = others[np.abs(others - np.median(inner)) <= FAR**2 * np.ptp(inner)]
         low, high = others[0], others[-1]
-        real = [
-            x
-            for x in codes
-            if not (
-                x < 0 <= low
-                or max(low - x, x - high)
-                > (max(high - low, abs(x) / 2) if customary(x) else FAR * (high - low))
-            )
-            or not (customary(x) or (len(others) >= FEWEST_OTHERS and (values == x).mean() < 0.25))
-        ]
-        if not real:
+        apart = []
+        for x in codes:
+            far = max(high - low, abs(x) / 2) if customary(x) else FAR * (high - low)
+            outside = x < 0 <= low or max(low - x, x - high) > far
+            rare = len(others) >= FEWEST_OTHERS and (values == x).mean() < 0.25
+            if outside and (customary(x) or rare):
+                apart.append(x)
+        if apart == codes:
             return codes
-        codes = [x for x in codes if x not in real]
+        codes = apart
     return []
 
 

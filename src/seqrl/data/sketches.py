@@ -83,9 +83,8 @@ class Sketch(NamedTuple):
         runs = np.flatnonzero(_keys(marks, self.cell) < self.limit)
         marks = marks[runs]
         reach = radius + 1e-6 * np.abs(marks).max(1, initial=0)
-        found = (
-            KDTree(self.marks).query(marks, distance_upper_bound=reach.max(initial=0))[0] <= reach
-        )
+        distances, _ = KDTree(self.marks).query(marks, distance_upper_bound=reach.max(initial=0))
+        found = distances <= reach
         if self.limit == ANY_KEY:
             return runs, found
         # Rounding may have brought a mark in from a cell that was not sampled.

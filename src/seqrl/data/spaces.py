@@ -7,7 +7,7 @@ travel beside it in arrays of their own.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -16,14 +16,13 @@ from pydantic import Field
 
 from seqrl.data.naming import key_of, listed, spelling_of
 from seqrl.data.text import LONGEST_TEXT, as_bytes
+from seqrl.data.trees import Key, Tree, dotted, nest, subscripted, walk
 from seqrl.errors import SeqrlError
 from seqrl.records import Record
 
 if TYPE_CHECKING:
     import gymnasium
 
-Tree = Any  # an array, or dicts and tuples of arrays
-Key = str | int
 Label = str | int | float | bool
 
 LARGEST_VALUE = 1e30  # leaves room for sums in float32
@@ -66,9 +65,8 @@ class Leaf(Record):
                 f"categories; the limit is {MAX_CATEGORIES:,}. If they are quantities, store them "
                 "as floats or declare a Box space."
             )
-        return cls(
-            kind=kind, shape=shape, dtype=dtype, low=low.tolist(), high=high.tolist(), **fields
-        )
+        fields |= {"low": low.tolist(), "high": high.tolist()}
+        return cls(kind=kind, shape=shape, dtype=dtype, **fields)
 
     @classmethod
     def text(cls, length: int = 0, path: tuple[Key, ...] = ()) -> Self:
@@ -104,7 +102,7 @@ class Leaf(Record):
         return self.dtype if self.is_media and self.dtype in ("uint8", "bool") else "float32"
 
     def title(self, role: str) -> str:
-        return role + "".join(f"[{key!r}]" for key in self.path)
+        return subscripted(role, self.path)
 
     def code_of(self, label: Any) -> int | None:
         """The category with this label, or else the only one that is spelled much like it."""
@@ -233,10 +231,9 @@ class Space(Record):
         """A name for each packed element: its column, else its place."""
         names: list[str] = []
         for leaf, _ in self.packed:
-            stem = ".".join(map(str, (role, *leaf.path)))
-            names += leaf.names or (
-                [f"{stem}_{i}" for i in range(leaf.size)] if leaf.shape else [stem]
-            )
+            stem = dotted(role, *leaf.path)
+            numbered = [f"{stem}_{i}" for i in range(leaf.size)] if leaf.shape else [stem]
+            names += leaf.names or numbered
         return names
 
     def with_images_of(self, other: "Space") -> "Space":
@@ -265,6 +262,10 @@ class Space(Record):
                 raise SeqrlError(f"{leaf.title(role)} is missing. Expected {self}.") from None
             parts.append(part)
         return parts
+
+    def vectors(self, parts: Sequence[Any]) -> list[Any]:
+        """Of a part for each leaf, those that are no media."""
+        return [x for leaf, x in zip(self.leaves, parts, strict=True) if not leaf.is_media]
 
     def join(self, parts: Sequence[Any]) -> Tree:
         """The inverse of `split`."""
@@ -326,7 +327,7 @@ class Space(Record):
                 text = "text"
             elif leaf.kind == "discrete":
                 text = f"discrete ({leaf.high[0] - leaf.low[0] + 1:.0f} choices)"
-            return f"{'.'.join(map(str, leaf.path))}: {text}" if leaf.path else text
+            return f"{dotted(*leaf.path)}: {text}" if leaf.path else text
 
         return ", ".join(map(describe, self.leaves))
 
@@ -355,43 +356,41 @@ class Space(Record):
 
     @classmethod
     def from_gymnasium(cls, space: "gymnasium.Space") -> Self:
-        from gymnasium import spaces
+        return cls(leaves=tuple(_gymnasium_leaves(space, ())))
 
-        def leaves(part: Any, path: tuple[Key, ...]) -> Iterator[Leaf]:
-            low: Any
-            high: Any
-            match part:
-                case spaces.Dict() | spaces.Tuple():
-                    keys = part.keys() if isinstance(part, spaces.Dict) else range(len(part))
-                    if isinstance(part, spaces.Dict) and not all(isinstance(x, str) for x in keys):
-                        raise SeqrlError(
-                            f"The keys of {part} must be strings. Wrap the environment."
-                        )
-                    for key in keys:
-                        yield from leaves(part.spaces[key], (*path, key))  # type: ignore[index]
-                    return
-                case spaces.Box():
-                    kind, low, high = "box", part.low, part.high
-                case spaces.Discrete():
-                    kind, low, high = "discrete", part.start, part.start + part.n - 1
-                case spaces.MultiDiscrete():
-                    kind, low, high = "multi_discrete", part.start, part.start + part.nvec - 1
-                case spaces.MultiBinary():
-                    kind, low, high = "multi_binary", 0, 1
-                case spaces.Text():
-                    yield Leaf.declared_text(part.max_length, part.character_set, path)
-                    return
-                case _ if part.dtype is not None and part.dtype.kind == "U":
-                    yield Leaf.text(path=path)  # such as MiniGrid's missions
-                    return
-                case _:
-                    raise SeqrlError(
-                        f"The space {part} is not supported. Use Box, Discrete, MultiDiscrete, "
-                        "MultiBinary, Text, or a Dict or Tuple of those."
-                    )
-            yield Leaf.of(kind, part.shape, part.dtype, low, high, path=path)
 
-        return cls(leaves=tuple(leaves(space, ())))
+def _gymnasium_leaves(space: Any, path: tuple[Key, ...]) -> Iterator[Leaf]:
+    from gymnasium import spaces
+
+    def leaf(kind: str, low: Any, high: Any) -> Leaf:
+        return Leaf.of(kind, space.shape, space.dtype, low, high, path=path)
+
+    match space:
+        case spaces.Dict():
+            if not all(isinstance(key, str) for key in space.spaces):
+                raise SeqrlError(f"The keys of {space} must be strings. Wrap the environment.")
+            for key, part in space.spaces.items():
+                yield from _gymnasium_leaves(part, (*path, key))
+        case spaces.Tuple():
+            for i, part in enumerate(space.spaces):
+                yield from _gymnasium_leaves(part, (*path, i))
+        case spaces.Box():
+            yield leaf("box", space.low, space.high)
+        case spaces.Discrete():
+            yield leaf("discrete", space.start, space.start + space.n - 1)
+        case spaces.MultiDiscrete():
+            yield leaf("multi_discrete", space.start, space.start + space.nvec - 1)
+        case spaces.MultiBinary():
+            yield leaf("multi_binary", 0, 1)
+        case spaces.Text():
+            yield Leaf.declared_text(space.max_length, space.character_set, path)
+        case _ if space.dtype is not None and space.dtype.kind == "U":
+            yield Leaf.text(path=path)  # such as MiniGrid's missions
+        case _:
+            raise SeqrlError(
+                f"The space {space} is not supported. Use Box, Discrete, MultiDiscrete, "
+                "MultiBinary, Text, or a Dict or Tuple of those."
+            )
 
 
 def fits_an_image(shape: Sequence[int]) -> bool:
@@ -402,23 +401,3 @@ def overexposed(frame: np.ndarray, black: float, white: float) -> bool:
     """Whether most of what is lit, and not just a hot pixel, is on a far larger scale."""
     beyond = np.count_nonzero(frame > black + LEVELS_APART * (white - black))
     return bool(beyond and 2 * beyond > np.count_nonzero(frame > black))
-
-
-def walk(tree: Tree, path: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, ...], Any]]:
-    """Each array of a nest of dicts and tuples, with its path."""
-    if isinstance(tree, Mapping | tuple):
-        for key, branch in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from walk(branch, (*path, key))
-    else:
-        yield path, tree
-
-
-def nest(arrays: Mapping[tuple[Key, ...], Any]) -> Tree:
-    """The inverse of `walk`."""
-    if () in arrays:
-        return arrays[()]
-    groups: dict[Key, dict[tuple[Key, ...], Any]] = defaultdict(dict)
-    for path, array in arrays.items():
-        groups[path[0]][path[1:]] = array
-    branches = {key: nest(group) for key, group in groups.items()}
-    return tuple(branches.values()) if isinstance(next(iter(groups)), int) else branches

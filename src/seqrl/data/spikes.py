@@ -59,9 +59,7 @@ def without_spikes(data: Dataset) -> Dataset:
 
 
 def find_spikes(data: Dataset) -> list[Spikes]:
-    if data.steps < FEWEST_ROWS:
-        return []
-    if not (suspects := list(_suspects(data))):
+    if data.steps < FEWEST_ROWS or not (suspects := list(_suspects(data))):
         return []
     witnesses, found = Witnesses(data, [groups[0] for groups in suspects]), list[Spikes]()
     for groups in suspects:
@@ -137,8 +135,7 @@ def _suspects(data: Dataset) -> Iterator[list[Spikes]]:
     """For each column that has any, the groups of rows that may be spikes, the largest first."""
     for role, most in (("observation", FLAKY), ("action", np.inf)):
         space, arrays = _part(data, role)
-        vectors = (x for leaf, x in zip(space.leaves, arrays, strict=True) if not leaf.is_media)
-        for (leaf, place), array in zip(space.packed, vectors, strict=True):
+        for (leaf, place), array in zip(space.packed, space.vectors(arrays), strict=True):
             for column, groups in _far_groups(array, most) if leaf.kind == "box" else ():
                 yield [Spikes(role, place.start + column, rows) for rows in groups]
     if data.rewards is not None:
@@ -205,7 +202,7 @@ def _beyond_gaps(values: np.ndarray, median: float, reach: float, most: float) -
 def _mended(data: Dataset, role: str, found: list[Spikes]) -> list[np.ndarray]:
     """The arrays of `role`. Only those with spikes are copied."""
     space, logged = _part(data, role)
-    vectors = [i for i, leaf in enumerate(space.leaves) if not leaf.is_media]
+    vectors = space.vectors(range(len(logged)))
     arrays, firsts = list(logged), np.array([place.start for _, place in space.packed])
     for _, element, rows, heeded in (x for x in found if x.role == role):
         owner = int(np.searchsorted(firsts, element, "right")) - 1

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import psutil
 
+from seqrl.data.chunking import chunks
 from seqrl.errors import SeqrlError
 from seqrl.files import user_path
 
-FORMAT_VERSION = 2  # of what seqrl adds to the Minari folders and Parquet files that it writes
 SMALL_BYTES = 2**22  # not worth a look at the free memory
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -44,6 +44,15 @@ def allocate(shape: Sequence[int], dtype: Any) -> np.ndarray:
             _in_memory[id(array)] = array
             return array
     return _mapped(tuple(shape), dtype, size)
+
+
+def gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`array[index]`, which may be larger than memory."""
+    array = np.ascontiguousarray(array)  # or `take` would copy it for every chunk
+    result = allocate((len(index), *array.shape[1:]), array.dtype)
+    for first, chunk in chunks(result):
+        chunk[:] = array.take(index[first : first + len(chunk)], axis=0).reshape(chunk.shape)
+    return result
 
 
 def free_memory() -> int:

@@ -173,8 +173,7 @@ def _outcomes(data: Dataset) -> np.ndarray | None:
 def _constant(space: Space, arrays: list[np.ndarray], role: str) -> list[str]:
     """A column is read only until it has changed."""
     names, found = space.names(role), []
-    vectors = (x for leaf, x in zip(space.leaves, arrays, strict=True) if not leaf.is_media)
-    for (leaf, span), array in zip(space.packed, vectors, strict=True):
+    for (leaf, span), array in zip(space.packed, space.vectors(arrays), strict=True):
         same, first = np.arange(leaf.size), array[0].ravel()
         for _, chunk in chunks(array):
             if not len(same := same[(chunk[:, same] == first[same]).all(0)]):

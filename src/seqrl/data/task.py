@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from pydantic import field_validator
 
-from seqrl.data.dataset import Dataset, chunks
+from seqrl.data.chunking import chunks
+from seqrl.data.dataset import Dataset
 from seqrl.data.images import with_levels
 from seqrl.data.reading import Reading
 from seqrl.data.returns import ReturnExtrapolator
@@ -27,8 +28,7 @@ class Statistics(Record):
 
     @classmethod
     def of(cls, space: Space, arrays: list[np.ndarray]) -> Self:
-        pairs = zip(space.leaves, arrays, strict=True)
-        parts = [_moments(array) for leaf, array in pairs if not leaf.is_media]
+        parts = map(_moments, space.vectors(arrays))
         mean, std, low, high = np.concatenate([np.zeros((4, 0)), *parts], axis=1).tolist()
         return cls(mean=mean, std=std, min=low, max=high)
 
@@ -84,12 +84,9 @@ class Task(Record):
         horizon = data.time_limit
         best_returns, outcomes = {}, logged_outcomes(data)
         if data.rewards is not None and not data.continuing:
-            for extrapolator in map(
-                ReturnExtrapolator(data, horizon).within, _horizons(data, horizon, longest)
-            ):
-                best_returns[extrapolator.horizon] = extrapolator.returns[
-                    extrapolator.reliable
-                ].max()
+            extrapolator = ReturnExtrapolator(data, horizon)
+            for within in map(extrapolator.within, _horizons(data, horizon, longest)):
+                best_returns[within.horizon] = within.returns[within.reliable].max()
         return cls(
             observation_space=with_levels(data.observation_space, data.observation_arrays),
             action_space=data.action_space,

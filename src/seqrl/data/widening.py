@@ -25,10 +25,8 @@ def widened(old: Task, new: Task) -> Task:
         return task.replace(**{name: getattr(old, name) for name in kept})
     before, outcomes = (_stretch(x, task.horizon) * np.array(x.outcomes) for x in (old, new))
     # The percentiles between describe the new data, and the ends bound the targets.
-    outcomes[:2], outcomes[-2:] = (
-        np.minimum(before, outcomes)[:2],
-        np.maximum(before, outcomes)[-2:],
-    )
+    outcomes[:2] = np.minimum(before, outcomes)[:2]
+    outcomes[-2:] = np.maximum(before, outcomes)[-2:]
     return task.replace(
         best_returns=_best_returns(old, new),
         outcomes=outcomes.tolist(),

@@ -64,10 +64,10 @@ class Transitions(NamedTuple):
 
 class WindowSampler:
     def __init__(self, data: Dataset, context: int, frames: int, device: torch.device) -> None:
-        pairs = list(zip(data.observation_space.leaves, data.observation_arrays, strict=True))
+        vectors = data.observation_space.vectors(data.observation_arrays)
         size = sum(array.nbytes for array in (*data.observation_arrays, *data.action_arrays))
         self.device, self.home = device, device if _fits(size, device) else torch.device("cpu")
-        self.vectors = [self.tensor(array) for leaf, array in pairs if not leaf.is_media]
+        self.vectors = [self.tensor(array) for array in vectors]
         self.media = [self.tensor(array) for array in data.media_arrays.values()]
         self.actions = [self.tensor(array) for array in data.action_arrays]
         self.legal = None if data.legal_actions is None else self.tensor(data.legal_actions)
@@ -86,20 +86,17 @@ class WindowSampler:
         self.cumulative = None if weights is None else self.tensor(running_total(weights)[1:])
         # A walk through an episode counts by its length already, so it takes the mean weight.
         starts, ends = self.starts.cpu().numpy(), self.ends.cpu().numpy()
-        means = (
-            np.ones(len(ends))
-            if weights is None
-            else np.add.reduceat(weights, starts) / (ends - starts)
-        )
+        means = np.ones(len(ends))
+        if weights is not None:
+            means = np.add.reduceat(weights, starts) / (ends - starts)
         self.episode_weights = self.tensor(means.cumsum(dtype=float))
 
     def draw_rows(self, count: int) -> Tensor:
         """This process's part of `count` rows."""
+        count = own_count(count)
         if self.cumulative is None:
-            return drawn(
-                lambda n: torch.randint(self.rows, (n,), device=self.home), own_count(count)
-            )
-        return _draw(self.cumulative, own_count(count))
+            return drawn(lambda n: torch.randint(self.rows, (n,), device=self.home), count)
+        return _draw(self.cumulative, count)
 
     def episodes_of(self, rows: Tensor) -> Tensor:
         return torch.searchsorted(self.ends, rows.contiguous(), right=True)
@@ -196,9 +193,8 @@ class TransitionSampler:
         following, left = last.minimum(rows + steps), (last + 1 - rows).to(sampler.device)
         rewards, ended = take(self.rewards, rows), left <= steps
         for i in range(1, steps):
-            rewards = rewards + discount**i * (i < left) * take(
-                self.rewards, last.minimum(rows + i)
-            )
+            reward = take(self.rewards, last.minimum(rows + i))
+            rewards = rewards + discount**i * (i < left) * reward
         observations, media = sampler.observations(following), sampler.media_at(following)
         final = ended & take(self.observed, episodes)
         if self.finals:

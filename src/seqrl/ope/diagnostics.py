@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqrl.data.dataset import rows_of
+from seqrl.data.chunking import rows_of
 from seqrl.data.holdout import pieces
 from seqrl.data.sizes import MOST_TERMS, thinned, within_a_sample
 from seqrl.nn.baseline import unexplained

@@ -115,9 +115,8 @@ class Estimator(Record):
             ensemble, kept = DynamicsEnsemble(data), None
             with suppress(OSError, SeqrlError, SafetensorError):  # it is only a cache
                 if self.cache and not self.budget:
-                    kept = (
-                        cache_folder() / "models" / f"{data.fingerprint}-{self.seed}-{__version__}"
-                    )
+                    name = f"{data.fingerprint}-{self.seed}-{__version__}"
+                    kept = cache_folder() / "models" / name
                     load_weights(ensemble, kept.read_bytes())
                     return ensemble
             with progress_bar(self.progress) as show:

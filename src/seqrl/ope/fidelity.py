@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from seqrl.data.dataset import Dataset, rows_of
+from seqrl.data.chunking import rows_of
+from seqrl.data.dataset import Dataset
 from seqrl.data.holdout import pieces, provenance_of
 from seqrl.data.sizes import MOST_TERMS, step_numbers, thinned, within_a_sample
 from seqrl.policy.policy import Policy

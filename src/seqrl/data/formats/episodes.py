@@ -10,7 +10,7 @@ from seqrl.data.formats.evidence import gather_flags
 from seqrl.data.formats.flat import SEEN, row_fields
 from seqrl.data.formats.members import OPTIONAL, Fields
 from seqrl.data.formats.source import Source
-from seqrl.data.spaces import Key, Tree, nest, walk
+from seqrl.data.trees import Key, Tree, dotted, nest, walk
 from seqrl.errors import SeqrlError
 
 
@@ -64,7 +64,7 @@ class _Rows:
                 self.arrays.pop(path, None)
         if self.arrays and (odd := parts.keys() ^ self.arrays.keys()):
             raise SeqrlError(
-                f"Only one of episode {episode} and the first has {_title(odd.pop())}. Give every "
+                f"Only one of episode {episode} and the first has {dotted(*odd.pop())}. Give every "
                 "episode the same fields."
             )
         beyond = {}
@@ -72,7 +72,7 @@ class _Rows:
             rows = part.shape[0] if part.shape else 0
             if rows != count and not (rows == count + 1 and path[0] in SEEN):
                 raise SeqrlError(
-                    f"{_title(path)} has {rows} rows in episode {episode}, which has {count} "
+                    f"{dotted(*path)} has {rows} rows in episode {episode}, which has {count} "
                     "steps. Give each array one row a step."
                 )
             out = self._fitting(path, part, episode)[self.filled : self.filled + rows]
@@ -89,22 +89,18 @@ class _Rows:
         return nest({path: array[:-1] for path, array in self.arrays.items()})
 
     def _fitting(self, path: tuple[Key, ...], part: Any, episode: int) -> np.ndarray:
-        array = self.arrays.get(path)
+        array, name = self.arrays.get(path), dotted(*path)
         if array is None:
-            array = self.source.allocate((self.rows + 1, *part.shape[1:]), part.dtype, _title(path))
+            array = self.source.allocate((self.rows + 1, *part.shape[1:]), part.dtype, name)
         elif array.shape[1:] != part.shape[1:]:
             raise SeqrlError(
-                f"Rows of {_title(path)} have shape {part.shape[1:]} in episode {episode}, but "
+                f"Rows of {name} have shape {part.shape[1:]} in episode {episode}, but "
                 f"{array.shape[1:]} before it. Give every episode the same shapes."
             )
         elif not np.can_cast(part.dtype, array.dtype):
             # For instance, the first episode's rewards happened to be whole numbers.
             narrow, dtype = array, np.result_type(part.dtype, array.dtype)
-            array = self.source.allocate(narrow.shape, dtype, _title(path))
+            array = self.source.allocate(narrow.shape, dtype, name)
             array[: self.filled] = narrow[: self.filled]
         self.arrays[path] = array
         return array
-
-
-def _title(path: tuple[Key, ...]) -> str:
-    return ".".join(map(str, path))

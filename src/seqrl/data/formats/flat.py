@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from seqrl.data import storage
 from seqrl.data.boundaries import (
     Episodes,
     Evidence,
@@ -13,7 +12,7 @@ from seqrl.data.boundaries import (
     find_episodes,
     find_terminated,
 )
-from seqrl.data.chunking import chunks, flags_at
+from seqrl.data.chunking import flags_at
 from seqrl.data.dataset import Dataset
 from seqrl.data.formats.evidence import (
     combined_ids,
@@ -24,9 +23,11 @@ from seqrl.data.formats.evidence import (
     settle_late_flags,
 )
 from seqrl.data.formats.members import OPTIONAL, Fields, gives_away
-from seqrl.data.formats.source import Source, mapped
+from seqrl.data.formats.source import Source
 from seqrl.data.probabilities import logged_probabilities
-from seqrl.data.spaces import Space, Tree, nest, walk
+from seqrl.data.spaces import Space
+from seqrl.data.storage import gather
+from seqrl.data.trees import Tree, dotted, mapped, nest, walk
 from seqrl.errors import SeqrlError
 
 SEEN = ("observations", "legal_actions")  # these may have a row for each episode's end too
@@ -70,7 +71,7 @@ def split_rows(
     if not evidence.only_ids:
         arrays = _complete(source, arrays, evidence)
     evidence.rewards = rewards = arrays.get("rewards")
-    episodes = find_episodes(evidence, options.continuing, options.reward_next_row)
+    episodes = find_episodes(evidence, options)
     if episodes is None:
         raise SeqrlError(
             "Nothing marks where episodes end. Store terminations and truncations, or "
@@ -78,11 +79,7 @@ def split_rows(
         )
     starts, ends = ends_of(episodes.last)
     unfinished = np.zeros(len(ends), bool) if listed else None
-    terminated, notes = np.zeros(len(ends), bool), list[str]()
-    if not options.continuing or evidence.terminations is not None:
-        terminated, notes = find_terminated(
-            evidence, episodes, rewards, unfinished, options.short_episodes
-        )
+    terminated, notes = find_terminated(evidence, episodes, rewards, unfinished, options)
     source.note(*episodes.notes, *notes)
     lengths = ends - starts - episodes.final[ends - 1]
     steps, found = _steps(arrays, episodes)
@@ -104,7 +101,7 @@ def split_rows(
         rewards=steps.get("rewards"),
         terminations=flags_at(lasts[terminated], lengths.sum()),
         truncations=truncations,
-        final_observations=None if finals is None else mapped(lambda x: x[kept], finals),
+        final_observations=mapped(lambda x: x[kept], finals),
         legal_actions=_side_by_side(steps.get("legal_actions")),
         probabilities=_probabilities(source, steps, declared.get("action_space")),
         continuing=options.continuing,
@@ -121,11 +118,11 @@ def without_batch_axis(array: np.ndarray) -> np.ndarray:
 def _tidied(source: Source, arrays: Fields) -> Fields:
     """Without the axis of a batch of one, and without parts that give the step away."""
     if all(without_batch_axis(x) is not x for _, x in walk(arrays["actions"])):
-        arrays = {k: x if x is None else mapped(without_batch_axis, x) for k, x in arrays.items()}
+        arrays = {k: mapped(without_batch_axis, x) for k, x in arrays.items()}
     parts = dict(walk(arrays["observations"]))
     copies = {x: what for x in parts if len(parts) > 1 and (what := gives_away(x, parts, arrays))}
     for path, what in copies.items():
-        source.note(f"observations.{'.'.join(map(str, path))} is left out, as it is {what}.")
+        source.note(f"observations.{dotted(*path)} is left out, as it is {what}.")
     for field in ("observations", "next_observations", "final_observations") if copies else ():
         if arrays.get(field) is not None:
             arrays[field] = nest({k: x for k, x in walk(arrays[field]) if k not in copies})
@@ -136,7 +133,7 @@ def _check_lengths(arrays: Fields, rows: int) -> None:
     for path, array in walk(arrays):
         if length(array) != rows:
             raise SeqrlError(
-                f"The arrays differ in length: {'.'.join(map(str, path))} has {length(array)} "
+                f"The arrays differ in length: {dotted(*path)} has {length(array)} "
                 f"rows, and there are {rows} actions. Give each one row a step."
             )
 
@@ -240,13 +237,7 @@ def _steps(arrays: Fields, episodes: Episodes) -> tuple[Fields, Tree | None]:
 
 
 def _taken(tree: Tree, rows: np.ndarray) -> Tree:
-    def take(array: np.ndarray) -> np.ndarray:
-        out = storage.allocate((len(rows), *array.shape[1:]), array.dtype)
-        for first, chunk in chunks(out):
-            out[first : first + len(chunk)] = array[rows[first : first + len(chunk)]]
-        return out
-
-    return mapped(take, tree)
+    return mapped(lambda x: gather(x, rows), tree)
 
 
 def _side_by_side(masks: Tree | None) -> np.ndarray | None:

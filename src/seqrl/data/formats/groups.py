@@ -11,10 +11,11 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.fields import flags_among, name_of
 from seqrl.data.formats.episodes import join_episodes
 from seqrl.data.formats.flat import length, row_fields, split_rows
-from seqrl.data.formats.members import Fields, find_fields, has_actions, in_order
-from seqrl.data.formats.source import Source, mapped
+from seqrl.data.formats.members import Fields, find_fields, has_actions
+from seqrl.data.formats.source import Source
 from seqrl.data.formats.stacked import ENDING, unstacked
-from seqrl.data.spaces import walk
+from seqrl.data.naming import natural_order
+from seqrl.data.trees import mapped, walk
 
 DEEPEST = 2  # as in episodes/0, which also bounds a file whose groups hold each other
 
@@ -48,12 +49,8 @@ def _filled_part(source: Source, fields: Fields) -> Fields:
     by_row = [x for _, x in walk(row_fields(fields, rows)) if x.shape[:1] == (rows,)]
     numbers = [x for x in by_row if x.dtype.kind in "biuf"]
     seen = next(walk(fields["observations"]))[1]
-    if (
-        source.options.continuing
-        or rows < 3
-        or seen.shape[:1] != (rows,)
-        or seen.dtype.kind in "SU"
-    ):
+    numeric_rows = seen.shape[:1] == (rows,) and seen.dtype.kind not in "SU"
+    if source.options.continuing or rows < 3 or not numeric_rows:
         return fields
     if any(x[-2:].any() for x in numbers):
         return fields
@@ -83,7 +80,7 @@ def _episode_groups(
     source: Source, group: Mapping[str, Any], depth: int
 ) -> list[Mapping[str, Any]]:
     found = []
-    for name in in_order(group):
+    for name in sorted(group, key=natural_order):
         if has_actions(member := _columns(source, group[name])):
             found.append(member)
         elif isinstance(member, Mapping) and depth > 1:

@@ -12,10 +12,12 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.fields import SYNONYMS, flags_among, name_of
 from seqrl.data.formats.episodes import join_episodes
 from seqrl.data.formats.flat import CHOSEN, split_rows
-from seqrl.data.formats.members import Fields, in_order, leaks
+from seqrl.data.formats.members import Fields, leaks
 from seqrl.data.formats.source import Source
-from seqrl.data.spaces import Key, Leaf, Space, nest
+from seqrl.data.naming import natural_order
+from seqrl.data.spaces import Leaf, Space
 from seqrl.data.text import LONGEST_TEXT
+from seqrl.data.trees import Key, nest
 from seqrl.errors import SeqrlError
 
 INFO = Path("meta", "info.json")
@@ -134,7 +136,7 @@ def _data_files(root: Path, template: str) -> list[Path]:
         raise SeqrlError(
             f"Its data_path, {template!r}, leads outside the dataset. Correct it in {INFO}."
         )
-    files = in_order(root.glob(str(pattern)))
+    files = sorted(root.glob(str(pattern)), key=natural_order)
     if not files:
         raise SeqrlError(f"No file matches {template!r}. Download the dataset's data folder too.")
     return files

@@ -1,7 +1,7 @@
 """Which members of a group of arrays hold which field. Other members are never opened."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -19,7 +19,7 @@ from seqrl.data.fields import (
     plain,
 )
 from seqrl.data.formats.source import Source
-from seqrl.data.spaces import Key, Tree, nest, walk
+from seqrl.data.trees import Key, Tree, nest, walk
 from seqrl.errors import SeqrlError
 
 Fields = dict[str, Any]
@@ -114,13 +114,8 @@ def gives_away(path: tuple[Key, ...], parts: Mapping[Any, Any], arrays: Fields) 
     """What one of the observation's `parts` copies, if its name and its values both show that."""
     key, own = str(path[-1]), parts[path]
     for field in ("actions", "rewards"):
-        logged = arrays.get(field)
-        same = (
-            isinstance(logged, np.ndarray)
-            and name_of(field, [key])
-            and np.array_equal(own.squeeze(), logged.squeeze())
-        )
-        if same:
+        named = isinstance(arrays.get(field), np.ndarray) and name_of(field, [key])
+        if named and np.array_equal(own.squeeze(), arrays[field].squeeze()):
             return f"the {field[:-1]} itself"
     for other, now in parts.items() if "next" in plain(key).split("_") else ():
         alike = other != path and now.shape == own.shape and own.dtype.kind in "biuf"
@@ -130,11 +125,6 @@ def gives_away(path: tuple[Key, ...], parts: Mapping[Any, Any], arrays: Fields) 
             if misses < 0.5 < changes:
                 return "the next observation"
     return None
-
-
-def in_order(names: Iterable[Any]) -> list[Any]:
-    """Sorted, with 2 before 10."""
-    return sorted(names, key=lambda x: re.sub(r"\d+", lambda n: n[0].zfill(20), str(x)))
 
 
 @lru_cache(64)  # every episode of a file has the same names
@@ -164,9 +154,8 @@ def _confirm_next(source: Source, fields: Fields) -> None:
     if hasattr(now, "shape") and now.shape == getattr(then, "shape", None) and now.shape:
         fields["observations"] = now = source.load(now, "observations")
         then = source.load(then, "next_observations")
-        if {now.dtype.kind, then.dtype.kind} <= set("biuf") and find_breaks(
-            [now], [then]
-        ).mean() < 0.5:
+        numeric = {now.dtype.kind, then.dtype.kind} <= set("biuf")
+        if numeric and find_breaks([now], [then]).mean() < 0.5:
             fields["next_observations"] = then
 
 

@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.facts import FORMAT_VERSION, Facts
 from seqrl.data.fields import name_of
 from seqrl.data.formats import hdf5, minari_spaces
 from seqrl.data.formats.episodes import join_episodes
 from seqrl.data.formats.flat import split_rows
-from seqrl.data.formats.members import Fields, in_order
+from seqrl.data.formats.members import Fields
 from seqrl.data.formats.source import Source
 from seqrl.data.masks import leaf_mask
+from seqrl.data.naming import natural_order
 from seqrl.data.options import LogOptions
-from seqrl.data.reading import Reading
-from seqrl.data.spaces import Key, Leaf, Space, Tree, nest, walk
-from seqrl.data.storage import FORMAT_VERSION
+from seqrl.data.spaces import Leaf, Space
 from seqrl.data.text import LONGEST_TEXT
+from seqrl.data.trees import Key, Tree, dotted, nest, walk
 from seqrl.errors import SeqrlError, missing_extra, newer_format
-from seqrl.records import Record
 
 METADATA = "metadata.json"
 MAIN_FILE = "main_data.hdf5"
@@ -37,20 +37,12 @@ ROLES = {"observations": "observation_space", "actions": "action_space"}
 Episodes = tuple[list[int], Iterator[Mapping[str, Any]]]
 
 
-class Extras(Record):
+class Extras(Facts):
     """What Minari has no place for. seqrl writes it into the metadata, under "seqrl"."""
 
-    format_version: int = FORMAT_VERSION
-    observation_space: Space
-    action_space: Space
     has_rewards: bool
     has_final_observations: bool
-    horizon: int | None
-    continuing: bool
-    d4rl_rewards: bool
-    env_id: str | None
     has_probabilities: bool = False
-    reading: Reading = Reading()
 
 
 def recognises(source: Source) -> bool:
@@ -94,10 +86,8 @@ def read(source: Source) -> Dataset:
     fields, evidence = join_episodes(source, lengths, steps, only_ids=True)
     data = split_rows(source, fields, evidence, horizon=spec.get("max_episode_steps"), **spaces)
     folder = folder.resolve()
-    name = (
-        metadata.get("dataset_id") or (folder.parent if folder.name == "data" else source.path).name
-    )
-    data = data.replace(source=str(name), env_id=spec.get("id"))
+    name = (folder.parent if folder.name == "data" else source.path).name
+    data = data.replace(source=str(metadata.get("dataset_id") or name), env_id=spec.get("id"))
     return _restored(data, extras) if extras else data
 
 
@@ -139,7 +129,7 @@ def _spaces(source: Source, metadata: Mapping[str, Any]) -> dict[str, Space]:
             continue
         leaves = []
         for path, part in minari_spaces.parts(json.loads(metadata[name])):
-            title = ".".join(map(str, (field, *path)))
+            title = dotted(field, *path)
             if leaf := minari_spaces.read_leaf(source, path, part):
                 leaves.append(leaf)
             elif field == "observations" and path and isinstance(path[-1], str):
@@ -160,11 +150,10 @@ def _steps(
     }
     for field, name in ROLES.items():
         stored, space = episode[field], spaces.get(name)
-        fields[field] = (
-            space.join([_array(stored, leaf) for leaf in space.leaves])
-            if space
-            else _with_tuples(stored)
-        )
+        if space:
+            fields[field] = space.join([_array(stored, leaf) for leaf in space.leaves])
+        else:
+            fields[field] = _with_tuples(stored)
     actions = spaces.get("action_space")
     if actions and any(leaf.categorical for leaf in actions.leaves):
         infos = episode.get("infos", {})
@@ -188,13 +177,14 @@ def _masks(source: Source, stored: Any, space: Space, steps: int) -> Tree:
             mask = None
         if isinstance(mask, Mapping):  # a MultiDiscrete has one for each element
             by_path = dict(walk(mask))
-            mask = tuple(source.load(by_path[x], "action_mask") for x in in_order(by_path))
+            paths = sorted(by_path, key=natural_order)
+            mask = tuple(source.load(by_path[x], "action_mask") for x in paths)
             rows = len(mask[0])
+        elif mask is None or mask.dtype == object:
+            mask, rows = None, steps
         else:
-            mask = (
-                None if mask is None or mask.dtype == object else source.load(mask, "action_mask")
-            )
-            rows = steps if mask is None else len(mask)
+            mask = source.load(mask, "action_mask")
+            rows = len(mask)
         parts.append(leaf_mask(leaf, mask, (rows,)))
     return tuple(parts)
 
@@ -250,17 +240,11 @@ def _restored(data: Dataset, extras: Extras) -> Dataset:
     def laid_out(tree: Tree) -> Tree:
         return extras.observation_space.join(data.observation_space.split(tree, "observations"))
 
-    finals = laid_out(data.final_observations) if extras.has_final_observations else None
-    return data.replace(
-        observations=laid_out(data.observations),
+    data = data if extras.has_final_observations else data.replace(final_observations=None)
+    restored = data.seen_in(extras.observation_space, laid_out).replace(
         actions=extras.action_space.join(data.action_arrays),
-        rewards=data.rewards if extras.has_rewards else None,
-        final_observations=finals,
-        observation_space=extras.observation_space,
         action_space=extras.action_space,
-        horizon=extras.horizon,
+        rewards=data.rewards if extras.has_rewards else None,
         continuing=data.continuing or extras.continuing,
-        d4rl_rewards=extras.d4rl_rewards,
-        env_id=extras.env_id,
-        reading=extras.reading,
     )
+    return extras.added_to(restored)

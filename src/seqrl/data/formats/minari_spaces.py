@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from seqrl.data.formats.source import Source
-from seqrl.data.spaces import Key, Leaf, Space
+from seqrl.data.spaces import Leaf, Space
+from seqrl.data.trees import Key
 
 BOUND_COST = 64  # bytes that the two bounds of an element take as Python floats
 
@@ -81,9 +82,8 @@ def _bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(leaf.shape, np.uint8), np.full(leaf.shape, 255)
     bounds: list[Any] = [*leaf.low, *leaf.high]
     if leaf.kind == "image":
-        bounds = np.repeat(
-            [0, 1] if leaf.dtype == "bool" else [-np.inf, np.inf], leaf.size
-        ).tolist()
+        ends = [0, 1] if leaf.dtype == "bool" else [-np.inf, np.inf]
+        bounds = np.repeat(ends, leaf.size).tolist()
     if np.dtype(leaf.dtype).kind in "iu":  # whole numbers have no infinity
         limits = np.iinfo(leaf.dtype)
         bounds = [int(min(max(x, limits.min), limits.max)) for x in bounds]

@@ -13,8 +13,9 @@ import numpy as np
 from seqrl.data.dataset import Dataset
 from seqrl.data.formats import minari_spaces
 from seqrl.data.formats.minari import MAIN_FILE, METADATA, PROBABILITIES, TUPLE_ITEM, Extras
-from seqrl.data.spaces import Key, Leaf, Space
+from seqrl.data.spaces import Leaf, Space
 from seqrl.data.text import as_strings
+from seqrl.data.trees import Key
 
 # Minari refuses versions newer than its own, so claim the oldest that reads the file rightly.
 VERSION = "0.5.0"
@@ -23,10 +24,8 @@ VERSION_WITH_RAW_IMAGES = "0.6.0"
 
 def write_minari(data: Dataset, folder: Path, name: str) -> None:
     """Fill `folder`, which is to become the data folder of the dataset `name`."""
-    observation_space, action_space = (
-        _storable(data.observation_space),
-        _storable(data.action_space),
-    )
+    observation_space = _storable(data.observation_space)
+    action_space = _storable(data.action_space)
     observations, actions = data.observation_arrays, data.action_arrays
     finals = None
     if data.final_observations is not None:
@@ -35,12 +34,10 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
         for number, (start, end) in enumerate(zip(data.starts, data.ends, strict=True)):
             episode = file.create_group(f"episode_{number}")
             episode.attrs.update(id=number, total_steps=end - start)
-            for i, (leaf, array) in enumerate(
-                zip(observation_space.leaves, observations, strict=True)
-            ):
+            for i, leaf in enumerate(observation_space.leaves):
                 # Minari needs T + 1 observations. An unknown last one repeats the one before.
-                final = array[end - 1] if finals is None else finals[i][number]
-                place, rows = _location("observations", leaf), array[start:end]
+                final = observations[i][end - 1] if finals is None else finals[i][number]
+                place, rows = _location("observations", leaf), observations[i][start:end]
                 if leaf.kind == "text":
                     texts = as_strings(np.vstack([rows, final])).tolist()
                     episode.create_dataset(place, data=texts, dtype=h5py.string_dtype())
@@ -61,17 +58,11 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
                 break
     if out.error:
         raise out.error
-    extras = Extras(
-        observation_space=data.observation_space,
-        action_space=data.action_space,
+    extras = Extras.of(
+        data,
         has_rewards=data.rewards is not None,
         has_final_observations=finals is not None,
-        horizon=data.horizon,
-        continuing=data.continuing,
-        d4rl_rewards=data.d4rl_rewards,
-        env_id=data.env_id,
         has_probabilities=data.probabilities is not None,
-        reading=data.reading,
     )
     name = re.sub(r"[^-\w]", "_", name)
     images = any(leaf.kind == "image" for leaf in observation_space.leaves)

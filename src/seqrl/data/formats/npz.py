@@ -19,12 +19,13 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.formats.episodes import join_episodes
 from seqrl.data.formats.flat import length, split_rows
 from seqrl.data.formats.groups import read_episodes
-from seqrl.data.formats.members import Fields, find_fields, in_order
+from seqrl.data.formats.members import Fields, find_fields
 from seqrl.data.formats.objects import Deferred, Members, read_object
 from seqrl.data.formats.source import Source
 from seqrl.data.formats.stacked import unstacked
 from seqrl.data.formats.unpickling import unpickled
-from seqrl.data.spaces import nest
+from seqrl.data.naming import natural_order
+from seqrl.data.trees import nest
 from seqrl.errors import SeqrlError
 
 BLOCK_BYTES = 2**22
@@ -61,9 +62,10 @@ def _archives(path: Path) -> list[Path]:
     if path.is_dir():
         files = [x for x in path.iterdir() if not x.name.startswith(".")]
         tables = any(TABLES.intersection(x.suffixes) for x in files)
-        return [] if tables else in_order(x for x in files if x.suffix == ".npz")
-    files = [Path(x) for x in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-    return in_order(files) if all(x.suffix == ".npz" for x in files) else []
+        files = [] if tables else [x for x in files if x.suffix == ".npz"]
+    else:
+        files = [Path(x) for x in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    return sorted(files, key=natural_order) if all(x.suffix == ".npz" for x in files) else []
 
 
 def _arrays(source: Source, path: Path) -> dict[str, Any]:

@@ -13,11 +13,11 @@ from seqrl.data.formats.evidence import gather_flags
 from seqrl.data.formats.flat import length, split_rows, without_batch_axis
 from seqrl.data.formats.groups import read_episodes, read_fields, read_group
 from seqrl.data.formats.members import Fields, find_fields, has_actions
-from seqrl.data.formats.source import Source, mapped
+from seqrl.data.formats.source import Source
 from seqrl.data.formats.stacked import OBSERVED, SAMPLE, time_axis
 from seqrl.data.formats.tuples import fields_of_tuples
 from seqrl.data.formats.unpickling import real
-from seqrl.data.spaces import walk
+from seqrl.data.trees import mapped, walk
 from seqrl.errors import SeqrlError
 
 ITEM_COST = 256  # the work of converting a Python object, as bytes for `Source.spend`
@@ -56,9 +56,8 @@ def read_object(source: Source, content: Any) -> Dataset:
 
 def _are_columns(items: list[Any]) -> bool:
     """Whether they are (observations, actions, rewards, ...), each with a row for every step."""
-    if not 3 <= len(items) <= LONGEST_TUPLE or not all(
-        isinstance(x, np.ndarray) and x.ndim for x in items
-    ):
+    arrays = all(isinstance(x, np.ndarray) and x.ndim for x in items)
+    if not (arrays and 3 <= len(items) <= LONGEST_TUPLE):
         return False
     steps = len(items[1])
     fitting = {len(x) for x in items[1:]} == {steps} and len(items[0]) - steps in (0, 1)
@@ -69,14 +68,12 @@ def _are_lists(episodes: list[list[Any]]) -> bool:
     """Whether each is ([observations], [actions], [rewards], ...), as opposed to a few steps."""
 
     def fits(lists: list[Any]) -> bool:
-        if not 3 <= len(lists) <= LONGEST_TUPLE or not all(
-            isinstance(x, list) and x for x in lists
-        ):
+        filled = all(isinstance(x, list) and x for x in lists)
+        if not (filled and 3 <= len(lists) <= LONGEST_TUPLE):
             return False
         steps, firsts = len(lists[1]), (real(x[0]) for x in lists[2:])
-        return all(len(x) - steps in (0, 1) for x in lists) and any(
-            isinstance(x, int | float) or getattr(x, "size", 0) == 1 for x in firsts
-        )
+        single = (isinstance(x, int | float) or getattr(x, "size", 0) == 1 for x in firsts)
+        return all(len(x) - steps in (0, 1) for x in lists) and any(single)
 
     return all(map(fits, episodes)) and max(len(x[1]) for x in episodes) > LONGEST_TUPLE
 
@@ -268,6 +265,5 @@ def _of_episodes(source: Source, episodes: list[Any]) -> Members:
     source.spend(ITEM_COST * sum(map(len, episodes)))
     keys = dict.fromkeys(key for episode in episodes for step in episode for key in step or ())
     source.spend(8 * len(keys) * sum(map(len, episodes)))
-    return Members(
-        source, {k: [[(x or {}).get(k) for x in steps] for steps in episodes] for k in keys}
-    )
+    columns = {k: [[(x or {}).get(k) for x in steps] for steps in episodes] for k in keys}
+    return Members(source, columns)

@@ -10,7 +10,8 @@ from seqrl.data.formats import hdf5
 from seqrl.data.formats.episodes import join_episodes
 from seqrl.data.formats.flat import length, split_rows
 from seqrl.data.formats.members import Fields, find_fields
-from seqrl.data.formats.source import Source, mapped
+from seqrl.data.formats.source import Source
+from seqrl.data.trees import mapped
 from seqrl.errors import SeqrlError
 
 

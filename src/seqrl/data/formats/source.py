@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 
 from seqrl.data import storage
 from seqrl.data.options import LogOptions
-from seqrl.data.spaces import Tree, nest, walk
+from seqrl.data.trees import Tree, mapped
 from seqrl.errors import SeqrlError
 
 ALWAYS_ALLOWED_BYTES = 2**28
@@ -92,7 +92,3 @@ class Source(ExitStack):
 
     def load_all(self, fields: Mapping[str, Tree]) -> dict[str, Tree]:
         return {name: mapped(partial(self.load, name=name), x) for name, x in fields.items()}
-
-
-def mapped(function: Callable[[Any], Any], tree: Tree) -> Tree:
-    return nest({path: function(array) for path, array in walk(tree)})

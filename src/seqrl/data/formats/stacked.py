@@ -11,8 +11,8 @@ import numpy as np
 from seqrl.data.boundaries import KINDS
 from seqrl.data.fields import plain
 from seqrl.data.formats.members import Fields, is_certain
-from seqrl.data.formats.source import Source, mapped
-from seqrl.data.spaces import Tree, nest, walk
+from seqrl.data.formats.source import Source
+from seqrl.data.trees import Tree, mapped, nest, walk
 from seqrl.errors import SeqrlError
 
 OBSERVED = ("observations", "next_observations")
@@ -77,10 +77,8 @@ def unstacked(source: Source, fields: Fields, listed: bool = False) -> list[Fiel
 def time_axis(fields: Mapping[str, Tree]) -> int | None:
     """The axis along which observations follow from each other, if they show one."""
     now = _sampled(fields["observations"])
-    if (
-        "next_observations" in fields
-        and (then := _sampled(fields["next_observations"])).shape == now.shape
-    ):
+    then = _sampled(fields["next_observations"]) if "next_observations" in fields else None
+    if then is not None and then.shape == now.shape:
         pairs = (then[:-1], now[1:]), (then[:, :-1], now[:, 1:])
         shares = [np.isclose(x, y).all(-1).mean() if x.size else 0 for x, y in pairs]
         if abs(shares[0] - shares[1]) > 0.25:
@@ -94,13 +92,11 @@ def time_axis(fields: Mapping[str, Tree]) -> int | None:
 def _sampled(tree: Tree) -> np.ndarray:
     """[A, B, S] A corner of the numbers in `tree`."""
     corners = [x[:SAMPLE, :SAMPLE] for _, x in walk(tree) if x.dtype.kind in "biuf"]
+    if not corners:
+        return np.zeros((1, 1, 1))
     rows = [x.reshape(*x.shape[:2], -1) for x in corners]
     thinned = [x[..., :: 1 + x.shape[2] // SAMPLE].astype(float) for x in rows]
-    return (
-        np.nan_to_num(np.concatenate(thinned, -1), posinf=0, neginf=0)
-        if rows
-        else np.zeros((1, 1, 1))
-    )
+    return np.nan_to_num(np.concatenate(thinned, -1), posinf=0, neginf=0)
 
 
 def _roughness(values: np.ndarray) -> float:
@@ -134,11 +130,8 @@ def _axis(fields: Fields, flagged: np.ndarray) -> int | None:
     shape = next(walk(fields["observations"]))[1].shape[:2]
     if shape != flagged.shape:
         return int(shape[1] > flagged.shape[1])
-    if (
-        "lengths" in fields
-        and fields["lengths"].size == shape[0]
-        and fields["lengths"].max() <= shape[1]
-    ):
+    lengths = fields.get("lengths")
+    if lengths is not None and lengths.size == shape[0] and lengths.max() <= shape[1]:
         return 1
     if (axis := time_axis(fields)) is not None or not flagged.any():
         return axis

@@ -7,7 +7,7 @@ import numpy as np
 from seqrl.data.boundaries import find_breaks
 from seqrl.data.fields import flags_among
 from seqrl.data.formats.members import Fields
-from seqrl.data.spaces import Tree, walk
+from seqrl.data.trees import Tree, walk
 from seqrl.errors import SeqrlError
 
 

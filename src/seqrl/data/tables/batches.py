@@ -1,8 +1,7 @@
 """Tables with an episode on each line, whose cells are lists with an item for each step."""
 
 import base64
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -46,17 +45,15 @@ def by_step(table: Table, options: TableOptions) -> Table:
             index = (np.cumsum(lengths[name]) - lengths[name])[lines] + steps
             rows[name] = cells.flatten().take(pa.array(index, mask=steps >= lengths[name][lines]))
         elif name in once:
-            rows[name] = pc.if_else(
-                steps == lengths[pace][lines] - 1, cells.cast(pa.string()).take(lines), "0"
-            )
+            last = steps == lengths[pace][lines] - 1
+            rows[name] = pc.if_else(last, cells.cast(pa.string()).take(lines), "0")
         elif not any(word in fields.plain(name) for word in ("time", "date", "step")):
             rows[name] = cells.take(lines)
     if not options.episode_column and not fields.name_of("ids", rows):
         rows[ID] = pa.array(lines)
-    found = Table.of(
+    return Table.of(
         table.name, pa.table(rows), lambda x: f"{table.place(lines[x])}, step {steps[x]}"
     )
-    return replace(found, metadata=None)
 
 
 def _unnested(table: Table, arrays: list[pa.Array]) -> dict[str, pa.Array]:
@@ -71,14 +68,9 @@ def _unnested(table: Table, arrays: list[pa.Array]) -> dict[str, pa.Array]:
                 for key, values in zip(keys, cells.flatten().flatten(), strict=True):
                     found[key] = pa.LargeListArray.from_arrays(offsets, values)
                 continue
-        if (
-            pa.types.is_struct(cells.type)
-            and cells.type.num_fields
-            and all(is_list(x.type) for x in cells.type)
-        ):
-            found |= {
-                f"{name}.{x.name}": y for x, y in zip(cells.type, cells.flatten(), strict=True)
-            }
+        members = list(cells.type) if pa.types.is_struct(cells.type) else []
+        if members and all(is_list(x.type) for x in members):
+            found |= {f"{name}.{x.name}": y for x, y in zip(members, cells.flatten(), strict=True)}
         else:
             found.setdefault(name, cells)
     return found
@@ -86,6 +78,10 @@ def _unnested(table: Table, arrays: list[pa.Array]) -> dict[str, pa.Array]:
 
 def _rewards(names: Collection[str], options: TableOptions) -> list[str]:
     given = (options.reward_column, options.cost_column, fields.name_of("rewards", names))
+    return _among(names, given)
+
+
+def _among(names: Collection[str], given: Iterable[object]) -> list[str]:
     return [x for x in given if isinstance(x, str) and x in names]
 
 
@@ -100,29 +96,20 @@ def _pace(head: dict[str, pa.Array], options: TableOptions) -> str | None:
     ids, counter = (_values(head, fields.name_of(x, single)) for x in ("ids", "counters"))
     stepping = len(set(ids)) < len(ids) or len(set(counter)) > 1  # lines of one episode follow
     flags = [*fields.flags_among(sizes, loosely=False), options.terminated_column]
-    for name in (
-        x for x in (*_rewards(sizes, options), *flags) if isinstance(x, str) and x in sizes
-    ):
-        if len(lengths := set(filter(None, sizes[name]))) > 1 or (
-            max(lengths, default=0) > 1 and not stepping
-        ):
+    for name in (*_rewards(sizes, options), *_among(sizes, flags)):
+        lengths = set(filter(None, sizes[name]))
+        if len(lengths) > 1 or (max(lengths, default=0) > 1 and not stepping):
             return name
     # A vector for each step is a list too.
-    given = options.action_columns
-    actions = (
-        given if isinstance(given, str) and given in sizes else fields.name_of("actions", sizes)
-    )
+    given = _among(sizes, [options.action_columns])
+    actions = given[0] if given else fields.name_of("actions", sizes)
     seen = fields.name_of("observations", sizes)
-    if (
-        actions is None
-        or seen is None
-        or stepping
-        or max(filter(None, sizes[actions]), default=0) < 2
-    ):
+    if actions is None or seen is None or stepping:
         return None
-    fit = all(
-        (x or 0) - (y or 0) in (0, 1) for x, y in zip(sizes[seen], sizes[actions], strict=True)
-    )
+    if max(filter(None, sizes[actions]), default=0) < 2:
+        return None
+    pairs = zip(sizes[seen], sizes[actions], strict=True)
+    fit = all((x or 0) - (y or 0) in (0, 1) for x, y in pairs)
     marked = _rewards(single, options) or fields.flags_among(single)
     nested = is_list(head[seen].type.value_type) and not marked
     return actions if fit and (nested or len(ids) > 1 or len(set(sizes[actions])) > 1) else None

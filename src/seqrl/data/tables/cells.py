@@ -40,9 +40,8 @@ def is_printed(cell: str) -> bool:
     if not PRINTED.match(cell) or cell.count("[") != cell.count("]"):
         return False
     items = re.sub(NOT_ELEMENTS, " ", cell).split()[:50]
-    return (
-        bool(items) and not np.isnan(to_floats(set(items) - {"nan", "...", "True", "False"})).any()
-    )
+    numbers = to_floats(set(items) - {"nan", "...", "True", "False"})
+    return bool(items) and not np.isnan(numbers).any()
 
 
 def find_marks(cells: Iterable[str], separator: str | None) -> Marks | str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqrl.data.boundaries import ends_of
+from seqrl.data.chunking import last_of
 from seqrl.data.tables.intervals import GAP, usual_interval
 from seqrl.data.tables.log import Log
 from seqrl.data.tables.options import TableOptions
@@ -85,8 +86,7 @@ def resample(
         f"{options.resample_reward} of rewards. {(sizes == 0).sum():,} empty intervals repeat the "
         f"row before; {sizes[~whole].sum():,} rows in unfinished intervals were left out."
     )
-    stretches = np.repeat(np.arange(len(counts)), counts)[whole]
-    return np.append(np.diff(stretches) != 0, True)
+    return last_of(np.repeat(np.arange(len(counts)), counts)[whole])
 
 
 def _span(log: Log, length: float) -> str:

@@ -68,10 +68,8 @@ def _check_headers(name: str, layout: Layout, piece: str) -> None:
     names = {key_of(x) for x in layout.names if x}
     lines = [x for x in piece.split("\n") if max(layout.names, key=len) in x][:1000]
     for _, row in split(lines, layout.separator):
-        if (
-            2 * len(names & {*map(key_of, row)}) > len(names)
-            and row[: len(layout.names)] != layout.names
-        ):
+        is_header = 2 * len(names & {*map(key_of, row)}) > len(names)
+        if is_header and row[: len(layout.names)] != layout.names:
             raise SeqrlError(
                 f"{name} has a second header, with other columns or another order: {listed(row)}. "
                 "Save each export as a file of its own, and give them together."

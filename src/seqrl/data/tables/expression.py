@@ -10,9 +10,8 @@ import numpy as np
 
 from seqrl.errors import SeqrlError
 
-Values = Mapping[
-    str, tuple[np.ndarray, Callable[[str], list[int]]]
-]  # numbers, or codes and those of a label
+# For each column: its numbers, or its codes and those of a label.
+Values = Mapping[str, tuple[np.ndarray, Callable[[str], list[int]]]]
 
 LONGEST_EXPRESSION = 2000
 OPERATORS: dict[type, Any] = {

@@ -24,8 +24,3 @@ def regular_interval(times: np.ndarray, last: np.ndarray) -> float | None:
     intervals, usual = intervals_of(times, last), usual_interval(times, last)
     near = (intervals < GAP * usual) & (GAP * intervals > usual)
     return usual if len(near) and near.mean() >= 0.75 else None
-
-
-def last_of(groups: np.ndarray) -> np.ndarray:
-    """[N] The rows after which the group changes."""
-    return np.append(groups[1:] != groups[:-1], True)

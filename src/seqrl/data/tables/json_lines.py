@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from seqrl.data.tables.sql import connect, literal
 from seqrl.data.tables.table import Part, Table, part_of, part_rows
 from seqrl.data.tables.text import REMARKS
@@ -56,18 +54,15 @@ def open_json(name: str, pieces: Iterator[str], copy: Path) -> Table:
                 f"{name}, {_line_of(copy, int(malformed[1]) - 2)} is not JSON, so the file is "
                 "damaged or cut short. Correct or remove that line."
             ) from None
-        header, kinds = found.columns, [str(_as_text(connection, x)) for x in found.types]
-        columns = ", ".join(
-            f"{literal(x)}: {literal(y)}" for x, y in zip(header, kinds, strict=True)
-        )
+        header = found.columns
+        kinds = (literal(str(_as_text(connection, x))) for x in found.types)
+        columns = ", ".join(f"{literal(x)}: {y}" for x, y in zip(header, kinds, strict=True))
         query = f"{read}, columns = {{{columns}}})"
         rows = connection.execute(f"SELECT count(*) {query}").fetchall()[0][0]
 
     def parts() -> Iterator[Part]:
         with connect() as connection:
-            batches: pa.RecordBatchReader = connection.sql(query).to_arrow_reader(
-                part_rows(len(header))
-            )
+            batches = connection.sql(query).to_arrow_reader(part_rows(len(header)))
             yield from map(part_of, batches)
 
     place = partial(_line_of, copy) if lined else lambda row: f"record {row + 1}"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from seqrl.data.naming import key_of
 from seqrl.data.tables.cells import NO_VALUE, is_printed
-from seqrl.data.tables.options import TableOptions
+from seqrl.data.tables.options import TableOptions, names_in
 from seqrl.data.tables.times import looks_like_time
 from seqrl.errors import SeqrlError
 
@@ -60,9 +60,8 @@ def filled(row: list[str]) -> int:
 
 def _layout(lines: list[str], separator: str, options: TableOptions) -> Layout | None:
     skip = ((header_line := options.header_line) or 1) - 1
-    rows = split(
-        [re.sub(r"^#( |(?=[a-z]))", "", x) for x in lines[skip : skip + HEAD_LINES]], separator
-    )
+    bare = [re.sub(r"^#( |(?=[a-z]))", "", x) for x in lines[skip : skip + HEAD_LINES]]
+    rows = split(bare, separator)
     starts = [0, *(after for after, _ in rows)]
     spans = [(range(skip + a, skip + z), x) for a, (z, x) in zip(starts, rows, strict=False)]
     spans = [x for x in spans if filled(x[1])]
@@ -75,19 +74,15 @@ def _layout(lines: list[str], separator: str, options: TableOptions) -> Layout |
         (x, list(filter(None, y)) if separator == "\t" and len(y) - y.count("") == width else y)
         for x, y in spans
     ]
-    if (
-        len(first := spans[0][1]) == used - 1 > 1
-        and all(map(_is_word, first))
-        and any(map(_is_value, spans[1][1]))
-    ):
+    one_short = len(first := spans[0][1]) == used - 1 > 1
+    if one_short and all(map(_is_word, first)) and any(map(_is_value, spans[1][1])):
         spans[0] = spans[0][0], ["", *first]  # R gives its row names no name
     if not header_line:  # a title has another width, or fewer words than the header
         spans = [x for x in spans if used <= len(x[1]) and filled(x[1]) <= width]
     body = [row for row in body if len(row) == width][-20:]
     words = [sum(map(_is_word, row)) for _, row in spans[: 1 if header_line else 60]]
     numeric = {i for x in body for i in range(width) if _is_value(x[i])}
-    actions = options.action_columns or "action*"
-    globs = list(map(key_of, actions.split(",") if isinstance(actions, str) else actions))[:5]
+    globs = list(map(key_of, names_in(options.action_columns or "action*")))[:5]
     acts = [any(fnmatchcase(key_of(x), y) for x in row for y in globs) for _, row in spans[:60]]
     best = max(range(len(words)), key=lambda i: (words[i], acts[i]))
     span, names = spans[best]

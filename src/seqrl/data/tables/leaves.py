@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqrl.data.naming import listed
-from seqrl.data.spaces import Label, Leaf, Space, Tree
+from seqrl.data.spaces import Label, Leaf, Space
 from seqrl.data.tables.scan import Block
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 
 EXACT = 2**24  # float32 holds all whole numbers up to here

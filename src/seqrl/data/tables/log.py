@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -27,18 +27,18 @@ UNPLACED = "Without it the row has no place in the log: correct it, or remove th
 class Log:
     rows: Rows
     roles: Roles
-    episode: Block | None
-    time: Block | None
-    """With a zone, a date's second number is what to add on the second pass through its hour."""
-    counter: Block | None
-    flags: Block | None
-    following: Block | None
-    probabilities: Block | None
     streams: list[Block]
     observations: list[Block]
     actions: list[Block]
     rewards: list[Block]
     """One for each column that the reward is made from."""
+    episode: Block | None = None
+    time: Block | None = None
+    """With a zone, a date's second number is what to add on the second pass through its hour."""
+    counter: Block | None = None
+    flags: Block | None = None
+    following: Block | None = None
+    probabilities: Block | None = None
     date_order: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -149,9 +149,8 @@ def _hide_sentinels(log: Log, options: TableOptions) -> None:
         sentinels.Suspect(x.values[:, i], x.extremes[0, i], x.extremes[1, i], x in reward)
         for x, i in columns
     ]
-    for (block, i), found in zip(
-        columns, sentinels.find_sentinels(suspects, options.sentinels), strict=True
-    ):
+    each = sentinels.find_sentinels(suspects, options.sentinels)
+    for (block, i), found in zip(columns, each, strict=True):
         if found:
             codes: np.ndarray = np.array(found, block.dtype)
             block.sentinels.update(codes)
@@ -196,36 +195,21 @@ def _read(
         ]
     numbers = {name for block in observations if not block.coded for name in block.names}
     pairs = zip(roles.observations, roles.following, strict=False)
-    single = [
-        Block(order.episode, "id", np.float64),
-        Block(
-            order.time,
-            "date" if order.time and holds_dates(first, order.time) else "number",
-            np.float64,
-        ),
-        Block(order.counter, "number", np.float64),
-        Block(list(roles.flags), "flag"),
-        Block([later for name, later in pairs if name in numbers], "number"),
-        Block(roles.probabilities, "number", np.float64),
-    ]
+    dated = order.time and holds_dates(first, order.time)
+    single = {
+        "episode": Block(order.episode, "id", np.float64),
+        "time": Block(order.time, "date" if dated else "number", np.float64),
+        "counter": Block(order.counter, "number", np.float64),
+        "flags": Block(list(roles.flags), "flag"),
+        "following": Block([later for name, later in pairs if name in numbers], "number"),
+        "probabilities": Block(roles.probabilities, "number", np.float64),
+    }
     streams = [Block([name], "id", np.float64) for name in roles.streams]
-    blocks = [x for x in (*single, *streams, *observations, *actions, *rewards, *more) if x.names]
-    rows = scan(tables, blocks, options.decimal, options.hints.get("decimal"))
-    episode, time, counter, flags, following, chances = (x if x.names else None for x in single)
-    return Log(
-        rows,
-        roles,
-        episode,
-        time,
-        counter,
-        flags,
-        following,
-        chances,
-        streams,
-        observations,
-        actions,
-        rewards,
-    )
+    blocks = (*single.values(), *streams, *observations, *actions, *rewards, *more)
+    wanted = [block for block in blocks if block.names]
+    rows = scan(tables, wanted, options.decimal, options.hints.get("decimal"))
+    present: dict[str, Any] = {name: x for name, x in single.items() if x.names}
+    return Log(rows, roles, streams, observations, actions, rewards, **present)
 
 
 def _blocks(

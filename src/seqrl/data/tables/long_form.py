@@ -12,14 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqrl.data import fields
+from seqrl.data.chunking import last_of
 from seqrl.data.naming import key_of
 from seqrl.data.tables.finder import Finder
-from seqrl.data.tables.intervals import GAP, last_of, regular_interval, usual_interval
+from seqrl.data.tables.intervals import GAP, regular_interval, usual_interval
 from seqrl.data.tables.log import UNPLACED, Log, read_log, with_rows
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.order_columns import find_order, most_telling
 from seqrl.data.tables.ordering import episode_ids, sort_rows
-from seqrl.data.tables.roles import ACTIONS, Roles, find_choices, find_flags
+from seqrl.data.tables.roles import ACTIONS, FLAG_OPTIONS, Roles, find_choices, find_flags
 from seqrl.data.tables.scan import Block
 from seqrl.data.tables.streams import may_name_machines, refined
 from seqrl.data.tables.table import Column, Table
@@ -54,15 +55,13 @@ def widened(
     if (found := _tag_and_value(with_rows(tables), own, options)) is None:
         return None
     log, tags, groups, values = _read(tables, own, options, *found)
-    finder = Finder(
-        [Column(x, x) for x in tags.codes], options.replace(**dict.fromkeys(PLACING)), own.source
-    )
+    unplaced = options.replace(**dict.fromkeys(PLACING))
+    finder = Finder([Column(x, x) for x in tags.codes], unplaced, own.source)
     flags = {*fields.flags_among(finder.keys, loosely=False)}
-    flags |= {y for x in ("terminated_column", "truncated_column") for y in finder.given(x) or ()}
+    flags |= {y for x in FLAG_OPTIONS for y in finder.given(x) or ()}
     find_choices(finder, roles := Roles(log.roles.order), flags)
-    series = _series(
-        log, tags, groups, [*roles.observations, *roles.actions, *roles.reward, *flags]
-    )
+    used = [*roles.observations, *roles.actions, *roles.reward, *flags]
+    series = _series(log, tags, groups, used)
     fastest = max(series, key=lambda name: len(series[name].rows))
     clock = series[fastest]
     step = usual_interval(clock.times, last_of(clock.groups)) or 1
@@ -89,25 +88,20 @@ def widened(
         f"value. {(~covered).sum():,} steps before or after another tag's readings are left out."
     )
     assert log.times is not None
-    times = log.times[clock.rows]
-    stamps = (
-        pa.array((times * 1e6).round().astype(np.int64), pa.timestamp("us", "UTC"))
-        if log.dated
-        else times
-    )
+    stamps = log.times[clock.rows]
+    if log.dated:
+        stamps = pa.array((stamps * 1e6).round().astype(np.int64), pa.timestamp("us", "UTC"))
     places = {TIME: stamps} | ({GROUP: clock.groups} if log.episode or groups.any() else {})
     if log.flags:
         columns |= dict(zip(log.flags.names, log.flags.values[clock.rows].T, strict=True))
-    content = pa.table(places | columns).take(kept)
-    table = Table.of(
-        own.source,
-        content,
-        lambda x: (
-            "the step of " + log.rows.locate(clock.rows[kept[x]]).removeprefix(f"{own.source}, ")
-        ),
-    )
-    changes = {"time_column": TIME, "episode_column": [*places][1:], "decimal": "."}
-    return table, options.replace(**dict.fromkeys(PLACING) | changes), log
+
+    def place(row: int) -> str:
+        reading = log.rows.locate(clock.rows[kept[row]])
+        return "the step of " + reading.removeprefix(f"{own.source}, ")
+
+    table = Table.of(own.source, pa.table(places | columns).take(kept), place)
+    episode = [*places][1:]
+    return table, unplaced.replace(time_column=TIME, episode_column=episode, decimal="."), log
 
 
 def _tag_and_value(
@@ -134,17 +128,13 @@ def _read(
     roles = Roles(find_order(with_rows(tables), own))
     if not roles.order.time:
         raise own.absent("tags and values, but no time", "Name the --time-column")
-    others = [
-        x for x in own.keys if x in own.free and x not in (*tag, *value, *roles.order.episode)
-    ]
+    taken = {*tag, *value, *roles.order.episode}
+    others = [x for x in own.keys if x in own.free and x not in taken]
     roles.streams = [x for x in others if may_name_machines(x)]
     roles.flags = find_flags(with_rows(tables), own, loosely=False)
     quality = Block([x for x in others if key_of(x) in ("quality", "status")][:1], "id")
-    tags, numbers, remarks = (
-        Block(tag, "category"),
-        Block(value, "number", np.float64),
-        Block(value, "remark"),
-    )
+    tags = Block(tag, "category")
+    numbers, remarks = Block(value, "number", np.float64), Block(value, "remark")
     log = read_log(tables, roles, options, [tags, numbers, remarks, quality])
     if (nameless := np.isnan(tags.values[:, 0])).any():
         raise log.unreadable(tags, 0, int(nameless.argmax()), UNPLACED)
@@ -156,21 +146,17 @@ def _read(
             numbers.values[rows], remarks.values[rows] = np.nan, np.nan
     groups = episode_ids(log)
     for block in log.streams:  # a device may also just be where a tag is measured
-        if (
-            refined(groups, tags).max()
-            < refined(refined(groups, block), tags).max()
-            < len(groups) / 2
-        ):
-            groups = refined(groups, block)
+        finer = refined(groups, block)
+        if refined(groups, tags).max() < refined(finer, tags).max() < len(groups) / 2:
+            groups = finer
     return log, tags, groups, (numbers, remarks)
 
 
 def _series(log: Log, tags: Block, groups: np.ndarray, names: list[str]) -> dict[str, Series]:
     codes, count = tags.values[:, 0].astype(np.int64), int(groups.max()) + 1
     log.rows.take(wanted := np.flatnonzero(np.isin(codes, [tags.codes[x] for x in names])))
-    codes, groups = np.divmod(
-        sort_rows(log, codes[wanted] * count + groups[wanted], restarts=False), count
-    )
+    pairs = sort_rows(log, codes[wanted] * count + groups[wanted], restarts=False)
+    codes, groups = np.divmod(pairs, count)
     assert log.times is not None
     axis = log.times - log.times.min() + (4 * np.ptp(log.times) + 1) * groups
     spans = {

@@ -91,3 +91,7 @@ class TableOptions(LogOptions):
 
 def flag(field: str) -> str:
     return "--" + field.replace("_", "-")
+
+
+def names_in(given: Names) -> list[str]:
+    return given.split(",") if isinstance(given, str) else list(given or ())

@@ -49,12 +49,9 @@ def find_order(table: Table, finder: Finder) -> Order:
         x for x in dates if not any(":" in y.removesuffix(" 00:00:00") for y in table.sample(x))
     ]
     clocks = [x for x in dates if all(map(is_clock, table.sample(x)))]
-    time = time or most_telling(
-        table, [x for x in dates if x not in clocks and not (clocks and x in days)]
-    )
-    time = (
-        time or clocks[:1] or [x for x in names if x not in counter and _tells_time(table, x)][:1]
-    )
+    full = [x for x in dates if x not in clocks and not (clocks and x in days)]
+    time = time or most_telling(table, full) or clocks[:1]
+    time = time or [x for x in names if x not in counter and _tells_time(table, x)][:1]
     if len(time) == 1 and _times_of_day(table, time[0]):
         time = [*most_telling(table, [x for x in days if x not in time]), *time]
     if time:

@@ -7,8 +7,9 @@ import numpy as np
 
 from seqrl.data import fields
 from seqrl.data.boundaries import ends_of
+from seqrl.data.chunking import last_of
 from seqrl.data.naming import listed
-from seqrl.data.tables.intervals import last_of, regular_interval, usual_interval
+from seqrl.data.tables.intervals import regular_interval, usual_interval
 from seqrl.data.tables.log import Log
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.order_columns import TIME_NAME
@@ -71,12 +72,8 @@ def sort_rows(
         restarted = None
         if restarts and (tangle or (log.episode is None and not late)):
             restarted = _restarts(log, groups, kept, bool(tangle or episodic) and not calendar)
-        if (
-            restarts
-            and restarted is None
-            and not tangle
-            and _overlap(log, groups, kept, order, True)
-        ):
+        unexplained = restarts and restarted is None and not tangle
+        if unexplained and _overlap(log, groups, kept, order, True):
             restarted = _restarts(log, groups, kept, anywhere=True)  # the clock was reset
         if restarted is not None:
             groups, order = restarted, _by_time(log, restarted, kept)
@@ -135,11 +132,8 @@ def _only_a_label(log: Log, groups: np.ndarray, continuing: bool) -> bool:
         finer = any(CALENDAR.fullmatch(fields.plain(x)) for x in log.roles.unused)
         return bool((steps >= 0).all() and (finer or not continuing))
     named = log.roles.order.counted or TIME_NAME.fullmatch(fields.plain(log.time.names[0]))
-    if (
-        not named
-        and log.counter is None
-        and min((steps > 0).sum(), (steps < 0).sum()) > 2 * few + 1
-    ):
+    both_ways = min((steps > 0).sum(), (steps < 0).sum()) > 2 * few + 1
+    if both_ways and not named and log.counter is None:
         raise SeqrlError(
             f"The rows are not in the order of {listed(log.time.names)}. If that is their time, "
             "name it in --time-column. If the file's own order is right, give --time-column ''."

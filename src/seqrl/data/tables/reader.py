@@ -13,7 +13,8 @@ from seqrl.data.missing import dropping_note, rest_of_episode
 from seqrl.data.naming import key_of, listed
 from seqrl.data.probabilities import logged_probabilities
 from seqrl.data.reading import Reading
-from seqrl.data.spaces import Space, Tree
+from seqrl.data.spaces import Space
+from seqrl.data.storage import gather
 from seqrl.data.tables.batches import by_step
 from seqrl.data.tables.continuing import resample
 from seqrl.data.tables.finder import Finder
@@ -21,15 +22,16 @@ from seqrl.data.tables.intervals import regular_interval
 from seqrl.data.tables.leaves import assemble, typed_actions
 from seqrl.data.tables.log import Log, read_log, with_rows
 from seqrl.data.tables.long_form import widened
-from seqrl.data.tables.options import REWARD_FIELDS, TableOptions
+from seqrl.data.tables.options import REWARD_FIELDS, TableOptions, names_in
 from seqrl.data.tables.ordering import arrange
 from seqrl.data.tables.roles import find_roles
-from seqrl.data.tables.scan import Block, gather
+from seqrl.data.tables.scan import Block
 from seqrl.data.tables.sources import open_tables, source_name
 from seqrl.data.tables.steps import earned, gather_evidence, settle_missing, unfinished
 from seqrl.data.tables.table import Table
 from seqrl.data.tables.times import duration, zone_of
 from seqrl.data.tables.written import Schema, read_written
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 
 HINTS = ("decimal", "date_order")
@@ -50,16 +52,15 @@ def read_table(source: Any, given: Mapping[str, Any], remembered: Mapping[str, A
         if schema := Schema.shared_by(tables):
             options = TableOptions.merged(given, continuing=options.continuing)
             data = read_written(tables, schema, options)
-            data = data or _read(tables, schema.defaults_for(options), True).replace(**schema.facts)
+            data = data or schema.added_to(_read(tables, schema.defaults_for(options), True))
         else:
             data = _read(tables, options, strict="reward_expression" in given)
     return data.replace(source=source_name(source), notes=(*notes, *data.notes))
 
 
 def _read(tables: Sequence[Table], given: TableOptions, strict: bool) -> Dataset:
-    labels = given.categorical_columns or ()
     for table in tables:
-        table.verbatim = set(map(key_of, labels.split(",") if isinstance(labels, str) else labels))
+        table.verbatim = set(map(key_of, names_in(given.categorical_columns)))
     tables, options, long_log = [by_step(table, given) for table in tables], given, None
     if wide := widened(tables, given):
         tables, options, long_log = [wide[0]], *wide[1:]
@@ -67,7 +68,7 @@ def _read(tables: Sequence[Table], given: TableOptions, strict: bool) -> Dataset
     log.notes[:0] = long_log.notes if long_log else ()
     _check_roles(log, options)
     evidence = gather_evidence(log, arrange(log, options), options)
-    if (episodes := find_episodes(evidence, options.continuing, options.reward_next_row)) is None:
+    if (episodes := find_episodes(evidence, options)) is None:
         raise SeqrlError(
             f"Nothing in {tables[0].name} marks where episodes end. Name the --episode-column or "
             "a --terminated-column, make each file one episode with --file-episodes separate, or "
@@ -77,14 +78,13 @@ def _read(tables: Sequence[Table], given: TableOptions, strict: bool) -> Dataset
     dropped = settle_missing(log, episodes, options)
     reward = earned(log, episodes, dropped, options, strict)
     terminated = np.zeros(len(log.rows), bool)
-    if not options.continuing or evidence.terminations is not None:
-        rewards = None if reward is None else reward.values[:, 0]
-        running = unfinished(log, episodes.last)
-        terminated[episodes.last], notes = find_terminated(
-            evidence, episodes, rewards, running, options.short_episodes
-        )
-        log.notes += notes
-    del evidence  # it holds on to arrays that are about to be replaced
+    rewards = None if reward is None else reward.values[:, 0]
+    running = unfinished(log, episodes.last)
+    terminated[episodes.last], notes = find_terminated(
+        evidence, episodes, rewards, running, options
+    )
+    log.notes += notes
+    del evidence, rewards  # they hold on to arrays that are about to be replaced
     data = _dataset(log, episodes, dropped, terminated, reward, options)
     return data.replace(reading=_reading(log, long_log or log, data, given))
 
@@ -96,21 +96,19 @@ def _check_roles(log: Log, options: TableOptions) -> None:
     if options.reward_next_row and not log.rewards:
         raise SeqrlError("--reward-next-row needs rewards. Name the --reward-column.")
     if options.observation_columns is None and len(log.rows) >= 20:
-        firsts = [
-            {
-                y.tobytes(): name
-                for name, y in zip(x.names, x.values[:1000].T, strict=True)
-                if len(np.unique(y % 1)) > 10
-            }
-            for x in (log.observations[-1], log.actions[-1])
-            if not x.coded
-        ]
-        for shared in firsts[0].keys() & firsts[1].keys() if len(firsts) > 1 else ():
+        seen, chosen = _fractional(log.observations[-1]), _fractional(log.actions[-1])
+        for shared in seen.keys() & chosen.keys():
             raise SeqrlError(
-                f"The observation {firsts[0][shared]!r} equals the action {firsts[1][shared]!r}, "
+                f"The observation {seen[shared]!r} equals the action {chosen[shared]!r}, "
                 "so a policy may be seeing its own answer. Name the --observation-columns, with "
                 "it only if it is known before the action is chosen."
             )
+
+
+def _fractional(block: Block) -> dict[bytes, str]:
+    """The columns that cannot be alike by chance, each under its first values."""
+    columns = () if block.coded else zip(block.names, block.values[:1000].T, strict=True)
+    return {x.tobytes(): name for name, x in columns if len(np.unique(x % 1)) > 10}
 
 
 def _dataset(
@@ -122,10 +120,9 @@ def _dataset(
     options: TableOptions,
 ) -> Dataset:
     last, final, roles, observed = episodes.last, episodes.final, log.roles, None
-    for block in (
-        (*log.actions, *filter(None, [log.probabilities])) if episodes.late_actions else ()
-    ):
-        block.values = np.roll(block.values, -1, axis=0)
+    if episodes.late_actions:
+        for block in filter(None, (*log.actions, log.probabilities)):
+            block.values = np.roll(block.values, -1, axis=0)
     if dropped.any():
         dropped = dropped if options.continuing else rest_of_episode(dropped, last)
         log.notes.append(dropping_note(int((dropped & ~final).sum()), options.continuing))
@@ -143,9 +140,8 @@ def _dataset(
         log.rows.take(steps)
     if not (numbers := log.actions[-1]).coded:
         log.actions[-1:] = typed_actions(numbers, options.action_type, len(log.actions) == 1)
-        log.rows.exchange(
-            [numbers], [x for x in log.actions if x is numbers or x not in log.rows.blocks]
-        )
+        typed = [x for x in log.actions if x is numbers or x not in log.rows.blocks]
+        log.rows.exchange([numbers], typed)
     elif options.action_type in ("continuous", "count"):
         raise SeqrlError("The actions are text, so not numbers. Leave out --action-type.")
     if options.resample is not None:

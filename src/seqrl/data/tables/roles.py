@@ -11,6 +11,7 @@ from seqrl.data.naming import listed
 from seqrl.data.tables.cells import NO_VALUE, flag_of
 from seqrl.data.tables.expression import Expression
 from seqrl.data.tables.finder import Finder
+from seqrl.data.tables.options import flag
 from seqrl.data.tables.order_columns import Order, find_order
 from seqrl.data.tables.streams import stream_columns
 from seqrl.data.tables.table import Table
@@ -22,6 +23,7 @@ NEXT = re.compile(
     r"(?i)(?<![a-z])(next|prime|tp1|t ?\+ ?1)(?![a-z])|^next|'|_$|"
     r"^new_?(?=obs|state)|(?<=obs|ate|ion)_(new|after)"
 )
+FLAG_OPTIONS = {"terminated_column": "terminations", "truncated_column": "truncations"}
 STEMS = re.compile(r"^(observations?|states?)")
 OTHER_STEPS = re.compile(r"_(next|prev|previous|last)(_\d+)*$")
 
@@ -49,10 +51,9 @@ class Roles:
 def find_roles(table: Table, finder: Finder) -> Roles:
     """`table` is the first with rows."""
     roles = Roles(find_order(table, finder))
-    roles.flags = find_flags(
-        table, finder, loosely=not (roles.order.episode or finder.options.continuing)
-    )
     order = roles.order
+    loosely = not (order.episode or finder.options.continuing)
+    roles.flags = find_flags(table, finder, loosely)
     taken = {*order.episode, *order.time, *order.counter, *roles.flags, *finder.ignored}
     find_choices(finder, roles, taken)
     used = taken | {*roles.reward, *roles.actions, *roles.following, *roles.probabilities}
@@ -83,18 +84,15 @@ def find_choices(finder: Finder, roles: Roles, taken: set[str]) -> None:
         roles.probabilities, roles.logarithms = finder.usual("log_probabilities"), True
     taken = taken | set(roles.probabilities)
     words = {name: fields.plain(name) for name in finder.keys}
-    about = {
-        x for x, y in words.items() if fields.ABOUT_THE_ACTION.search(y) or OTHER_STEPS.search(y)
-    }
-    about |= {
-        x for x, y in words.items() if y in ("action_p", "actions_p") and finder.named(x[:-2])
-    }
+    about = {x for x, y in words.items() if fields.ABOUT_THE_ACTION.search(y)}
+    about |= {x for x, y in words.items() if OTHER_STEPS.search(y)}
+    chances = (x for x, y in words.items() if y in ("action_p", "actions_p"))
+    about |= {x for x in chances if finder.named(x[:-2])}
     named = set(finder.given("observation_columns", taken=finder.keys) or ())
     roles.actions = _required(finder, "action_columns", ACTIONS, taken | named | about)
     derived = {x for x, y in words.items() if fields.FROM_THE_ACTION.search(y)}
-    seen = _required(
-        finder, "observation_columns", OBSERVATIONS, {*taken, *roles.actions, *derived}
-    )
+    unseen = {*taken, *roles.actions, *derived}
+    seen = _required(finder, "observation_columns", OBSERVATIONS, unseen)
     if both := sorted(set(roles.actions) & set(seen)):
         raise SeqrlError(
             f"{listed(both)} cannot be both observation and action: a policy would see its own "
@@ -109,27 +107,19 @@ def find_flags(table: Table, finder: Finder, loosely: bool) -> dict[str, str]:
     flags = {}
     for spelled, kind in fields.flags_among(finder.free, loosely).items():
         name, *more = finder.named(spelled)
-        cells = (
-            [x for x in table.sample(name) if x.lower() not in NO_VALUE] if table.has(name) else []
-        )
+        sample = table.sample(name) if table.has(name) else []
+        cells = [x for x in sample if x.lower() not in NO_VALUE]
         values = np.array([*map(flag_of, cells)])
         # A column of other values, such as a timeout in seconds, is no flag.
         fitting = 10 * np.isnan(values).sum() <= len(values)
-        sure = fields.plain(spelled) in ("terminated", "truncated") or (
-            kind == "dones" and len({*cells}) == 2
-        )
-        if (
-            not more
-            and (fitting or sure)
-            and not (kind == "continues" and 2 * (values == 0).sum() > len(values))
-        ):
+        sure = fields.plain(spelled) in ("terminated", "truncated")
+        sure |= kind == "dones" and len({*cells}) == 2
+        selects_rows = kind == "continues" and 2 * (values == 0).sum() > len(values)
+        if not more and (fitting or sure) and not selects_rows:
             flags[name] = kind
     if "terminations" in flags.values():  # then a mask or a discount is something else
         flags = {name: kind for name, kind in flags.items() if kind != "continues"}
-    for option, kind in (
-        ("terminated_column", "terminations"),
-        ("truncated_column", "truncations"),
-    ):
+    for option, kind in FLAG_OPTIONS.items():
         if (given := finder.given(option, most=1)) is not None:
             flags = {x: y for x, y in flags.items() if y != kind} | dict.fromkeys(given, kind)
     return flags
@@ -139,10 +129,8 @@ def _required(finder: Finder, option: str, defaults: Sequence[str], taken: set[s
     given = finder.given(option, taken=taken)
     if names := finder.first(defaults, taken) if given is None else given:
         return names
-    raise finder.absent(
-        f"no {option.replace('_', ' ')} (by default {defaults[0]})",
-        f"Name them with --{option.replace('_', '-')}",
-    )
+    what = f"no {option.replace('_', ' ')} (by default {defaults[0]})"
+    raise finder.absent(what, f"Name them with {flag(option)}")
 
 
 def _apart_from_next(matched: list[str], others: set[str]) -> tuple[list[str], list[str]]:

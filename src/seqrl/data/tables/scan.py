@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqrl.data.chunking import chunks
 from seqrl.data.naming import listed, natural_order
 from seqrl.data.spaces import LARGEST_VALUE, MAX_CATEGORIES
-from seqrl.data.storage import allocate
+from seqrl.data.storage import allocate, gather
 from seqrl.data.tables import cells
 from seqrl.data.tables.table import (
     Column,
@@ -129,14 +128,6 @@ class Rows:
         return self.tables[file], int(self.origins[row] - self.offsets[file])
 
 
-def gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """`array[index]`, which may be larger than memory."""
-    result = allocate((len(index), *array.shape[1:]), array.dtype)
-    for first, chunk in chunks(result):
-        chunk[:] = array.take(index[first : first + len(chunk)], axis=0).reshape(chunk.shape)
-    return result
-
-
 def scan(
     tables: Sequence[Table], blocks: list[Block], decimal: str | None, hint: str | None = None
 ) -> Rows:
@@ -235,12 +226,8 @@ def _convert(block: Block, arrays: list[pa.Array], marks: cells.Marks) -> Any:
         return codes, [*texts, None]
     if block.coded:
         return cells.to_codes(arrays[0] if len(arrays) == 1 else _joined(arrays, "\x1f"))
-    values = np.stack(
-        [
-            cells.to_flags(x) if block.kind == "flag" else cells.to_numbers(x, block.dtype, marks)
-            for x in arrays
-        ]
-    )
+    numbers = partial(cells.to_numbers, dtype=block.dtype, marks=marks)
+    values = np.stack([*map(cells.to_flags if block.kind == "flag" else numbers, arrays)])
     extremes = np.stack([values.min(1), values.max(1)])
     gappy = ~(np.abs(extremes) < LARGEST_VALUE).all(0)  # NaN spreads to the extremes
     if gappy.any():
@@ -277,9 +264,8 @@ def _store(block: Block, result: Any, place: slice, table: Table) -> None:
         block.gappy |= np.isnan(codes).any()
     else:
         block.values[place], (low, high), gappy = result
-        block.extremes = np.stack(
-            [np.fmin(block.extremes[0], low), np.fmax(block.extremes[1], high)]
-        )
+        block.extremes[0] = np.fmin(block.extremes[0], low)
+        block.extremes[1] = np.fmax(block.extremes[1], high)
         block.gappy |= gappy
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from seqrl.data.boundaries import ends_of
+from seqrl.data.chunking import last_of
 from seqrl.data.tables.intervals import GAP
 from seqrl.data.tables.log import Log
 from seqrl.data.tables.options import TableOptions
@@ -54,7 +55,7 @@ def _timed_pieces(
 ) -> np.ndarray:
     """The first piece of each piece's episode. One goes on with another that ends just before."""
     order = np.lexsort((times, piece_of))
-    times, last = times[order], np.append(np.diff(piece_of[order]) != 0, True)
+    times, last = times[order], last_of(piece_of[order])
     starts, ends = ends_of(last)
     pause = np.inf if continuing else GAP * np.diff(times)[~last[:-1]].max(initial=0)
     firsts = np.arange(len(piece_ids))

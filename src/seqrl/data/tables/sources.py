@@ -25,9 +25,8 @@ MAX_CELLS = 10**11
 
 def is_table(source: Any) -> bool:
     if isinstance(source, list):
-        return bool(source) and all(
-            isinstance(x, str | os.PathLike) and is_table(x) for x in source
-        )
+        paths = all(isinstance(x, str | os.PathLike) for x in source)
+        return bool(source) and paths and all(map(is_table, source))
     if not isinstance(source, str | os.PathLike):
         columned = hasattr(source, "columns") or hasattr(source, "schema")  # unlike a Series
         return columned and hasattr(source, "__arrow_c_stream__")
@@ -72,8 +71,7 @@ def find_files(source: Any) -> tuple[list[Path], list[Path]]:
     if isinstance(source, list):
         each = [find_files(item) for item in source]
         tables = {x for files, _ in each for x in files}
-        ordered = sorted(tables, key=lambda x: natural_order(str(x)))
-        return ordered, [x for _, others in each for x in others]
+        return sorted(tables, key=natural_order), [x for _, others in each for x in others]
     path = user_path(source)
     if path.is_file():
         return [path], []
@@ -84,9 +82,8 @@ def find_files(source: Any) -> tuple[list[Path], list[Path]]:
         return found, []
     present = set(map(suffix_of, found))
     kinds = present & set(SUFFIXES) or [x for x in SECOND_CHOICES if x in present][:1]
-    return [x for x in found if suffix_of(x) in kinds], [
-        x for x in found if suffix_of(x) not in kinds
-    ]
+    others = [x for x in found if suffix_of(x) not in kinds]
+    return [x for x in found if suffix_of(x) in kinds], others
 
 
 def _may_be_table(path: Path) -> bool:

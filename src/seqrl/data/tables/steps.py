@@ -6,11 +6,12 @@ import numpy as np
 
 from seqrl.data import fields
 from seqrl.data.boundaries import Episodes, Evidence, ends_of, find_breaks
+from seqrl.data.chunking import last_of
 from seqrl.data.missing import Gaps, Rules, settle
 from seqrl.data.naming import spelling_of
 from seqrl.data.spaces import LARGEST_VALUE
 from seqrl.data.tables.continuing import cut_at_gaps
-from seqrl.data.tables.intervals import GAP, last_of, usual_interval
+from seqrl.data.tables.intervals import GAP, usual_interval
 from seqrl.data.tables.log import Log
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.scan import Block
@@ -62,11 +63,8 @@ def settle_missing(log: Log, episodes: Episodes, options: TableOptions) -> np.nd
     states = {*roles.observations, *roles.actions}
     if all(x.gappy[0] for x in log.rewards) and log.rewards:
         lost = np.all([np.isnan(x.values[:, 0]) for x in log.rewards], axis=0)
-        states = (
-            set()
-            if (lost & ~(first if episodes.late_rewards else episodes.final)).any()
-            else states
-        )
+        if (lost & ~(first if episodes.late_rewards else episodes.final)).any():
+            states = set()
     rules.check([*roles.observations, *roles.actions, *roles.reward, *roles.flags])
     columns = []
     for blocks, late in (
@@ -111,10 +109,8 @@ def earned(
         values = expression({name: (x.values[:, 0], codes[name]) for name, x in blocks.items()})
     if episodes.late_rewards:
         values = np.roll(values, -1)
-    if (
-        expression
-        and (wrong := ~(np.abs(values) < LARGEST_VALUE) & ~dropped & ~episodes.final).any()
-    ):
+    used = ~dropped & ~episodes.final
+    if expression and (wrong := used & ~(np.abs(values) < LARGEST_VALUE)).any():
         row = int(wrong.argmax())
         raise SeqrlError(
             f"{log.rows.locate(row + episodes.late_rewards)}: the reward expression gives "

@@ -27,6 +27,7 @@ PERHAPS = re.compile(rf"{PLACES}|(.*_)?id|source(_key)?")
 CALENDAR = re.compile(
     r"(.*_)?(week)?(day|hour|hr|minute|min|second|sec|week|month|shift|period|slot|dow)s?(_.*)?"
 )
+READING = re.compile(r"(?i)[-+]?\d*[.,]\d*[1-9].*|on|off|true|false")  # which is no name
 MOST_CANDIDATES, COMPARED = 8, 20_000
 
 
@@ -42,9 +43,7 @@ def stream_columns(table: Table, names: Sequence[str], observed: Collection[str]
         if not known and (name in observed or CALENDAR.fullmatch(fields.plain(name))):
             continue
         cells = table.sample(name)
-        if any(
-            re.fullmatch(r"(?i)[-+]?\d*[.,]\d*[1-9].*|on|off|true|false", x) for x in cells[:20]
-        ):
+        if any(map(READING.fullmatch, cells[:20])):
             continue
         changes = sum(x != y for x, y in pairwise(cells))
         if known:
@@ -111,9 +110,6 @@ def _take_turns(
         return np.nan_to_num(np.abs(steps)).mean(0)
 
     apart = order[np.argsort(finer[order], kind="stable")]
-    pairs = (
-        (roughness(x, apart, finer), roughness(x, order, groups))
-        for x in observations
-        if not x.coded
-    )
+    readings = (x for x in observations if not x.coded)
+    pairs = ((roughness(x, apart, finer), roughness(x, order, groups)) for x in readings)
     return any(((own > 0) & (3 * own < joint)).any() for own, joint in pairs)

@@ -79,11 +79,10 @@ def read_times(
     with connect() as connection:
         if len(cells) > SAMPLE:  # a sample rules out most orders
             places = np.linspace(0, len(cells) - 1, SAMPLE).astype(int).tolist()
-            sample = pa.chunked_array([x for i in places for x in cells[i : i + 1].chunks])
+            picked = pa.chunked_array([x for i in places for x in cells[i : i + 1].chunks])
+            sample = pa.chunked_array([picked.combine_chunks()])
             with suppress(BadTime):
-                orders = list(
-                    _readings(connection, pa.chunked_array([sample.combine_chunks()]), orders, zone)
-                )
+                orders = list(_readings(connection, sample, orders, zone))
         readings = _readings(connection, cells, orders, zone)
     if hint in readings:
         return readings[hint], hint

@@ -11,34 +11,25 @@ import pyarrow.compute
 
 from seqrl.data.chunking import CHUNK_VALUES
 from seqrl.data.dataset import Dataset
+from seqrl.data.facts import FORMAT_VERSION, Facts
 from seqrl.data.naming import key_of
-from seqrl.data.reading import Reading
 from seqrl.data.spaces import Leaf, Space
-from seqrl.data.storage import FORMAT_VERSION, allocate
+from seqrl.data.storage import allocate
 from seqrl.data.tables.options import TableOptions
-from seqrl.data.tables.scan import Block, Rows, scan
+from seqrl.data.tables.scan import Block, scan
 from seqrl.data.tables.sources import METADATA_KEY
 from seqrl.data.tables.table import MAX_COLUMNS, Table
 from seqrl.errors import SeqrlError, newer_format
-from seqrl.records import Record
 
 MARKS = ("episode", "step", "terminated", "truncated", "reward")
 FINAL = "final_"
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
-class Schema(Record):
-    format_version: int = FORMAT_VERSION
-    observation_space: Space
-    action_space: Space
+class Schema(Facts):
     columns: dict[str, tuple[str, ...]]
     """The columns of each of MARKS, and of observation, action and final observation."""
     reward_dtype: str | None
-    continuing: bool
-    horizon: int | None
-    env_id: str | None
-    d4rl_rewards: bool
-    reading: Reading = Reading()
 
     @classmethod
     def shared_by(cls, tables: Sequence[Table]) -> Self | None:
@@ -55,10 +46,6 @@ class Schema(Record):
             raise newer_format(tables[0].name, found, FORMAT_VERSION)
         names = {name for names in schema.columns.values() for name in names}
         return schema if all(names == set(table.header) for table in tables) else None
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        return {x: getattr(self, x) for x in ("horizon", "env_id", "d4rl_rewards", "reading")}
 
     def defaults_for(self, options: TableOptions) -> TableOptions:
         """`options`, with what they leave open taken from the schema."""
@@ -87,21 +74,10 @@ def write_table(data: Dataset, path: Path) -> None:
     schema = _schema_of(data)
     layout = pyarrow.table(_cells(data, schema, 0, 1)).schema
     with path.open("wb") as file:
-        if path.suffix.lower() in SEPARATORS:
-            _check_inert(
-                [
-                    *layout.names,
-                    *(
-                        x
-                        for y in (data.observation_space, data.action_space)
-                        for z in y.leaves
-                        for x in z.labels
-                    ),
-                ]
-            )
-            writer = CSVWriter(
-                file, layout, write_options=WriteOptions(delimiter=SEPARATORS[path.suffix.lower()])
-            )
+        if separator := SEPARATORS.get(path.suffix.lower()):
+            leaves = (*data.observation_space.leaves, *data.action_space.leaves)
+            _check_inert([*layout.names, *(label for leaf in leaves for label in leaf.labels)])
+            writer = CSVWriter(file, layout, write_options=WriteOptions(delimiter=separator))
         else:
             layout = layout.with_metadata({METADATA_KEY: schema.model_dump_json()})
             writer = ParquetWriter(file, layout)
@@ -141,10 +117,11 @@ def read_written(tables: Sequence[Table], schema: Schema, options: TableOptions)
     if names["final"]:
         ends = [_last_rows(x, [names[mark][0] for mark in MARKS[2:4]]) for x in tables]
         blocks = _blocks(schema.observation_space, names["final"])
-        finals = _tree(scan(ends, blocks, "."), blocks, schema.observation_space)
-    return Dataset.from_arrays(
-        observations=_tree(rows, observations, schema.observation_space),
-        actions=_tree(rows, actions, schema.action_space),
+        scan(ends, blocks, ".")
+        finals = _tree(blocks, schema.observation_space)
+    data = Dataset.from_arrays(
+        observations=_tree(observations, schema.observation_space),
+        actions=_tree(actions, schema.action_space),
         rewards=rewards[0].values.astype(schema.reward_dtype, copy=False) if rewards else None,
         probabilities=chances[0].values if chances else None,
         terminations=terminated,
@@ -154,7 +131,8 @@ def read_written(tables: Sequence[Table], schema: Schema, options: TableOptions)
         action_space=schema.action_space,
         continuing=schema.continuing or options.continuing,
         sentinels=(),
-    ).replace(**schema.facts)
+    )
+    return schema.added_to(data)
 
 
 def _last_rows(table: Table, flags: list[str]) -> Table:
@@ -186,17 +164,8 @@ def _schema_of(data: Dataset) -> Schema:
             name += "_2"
         taken.add(key_of(name))
         columns[role] += (name,)
-    return Schema(
-        observation_space=data.observation_space,
-        action_space=data.action_space,
-        columns=columns,
-        reward_dtype=None if data.rewards is None else data.rewards.dtype.name,
-        continuing=data.continuing,
-        horizon=data.horizon,
-        env_id=data.env_id,
-        d4rl_rewards=data.d4rl_rewards,
-        reading=data.reading,
-    )
+    reward_dtype = None if data.rewards is None else data.rewards.dtype.name
+    return Schema.of(data, columns=columns, reward_dtype=reward_dtype)
 
 
 def _cells(data: Dataset, schema: Schema, first: int, stop: int) -> dict[str, Any]:
@@ -258,12 +227,12 @@ def _blocks(space: Space, names: list[str]) -> list[Block]:
     ]
 
 
-def _tree(rows: Rows, blocks: list[Block], space: Space) -> Any:
+def _tree(blocks: list[Block], space: Space) -> Any:
     arrays = []
     for leaf, block in zip(space.leaves, blocks, strict=True):
         array = block.values
         if array.dtype != leaf.dtype:
             array = allocate(array.shape, np.dtype(leaf.dtype))
             array[:] = block.values
-        arrays.append(array.reshape(len(rows), *leaf.shape))
+        arrays.append(array.reshape(-1, *leaf.shape))
     return space.join(arrays)
