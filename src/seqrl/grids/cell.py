@@ -44,25 +44,21 @@ def run_cell(cell: Cell, data: Dataset, folder: Path, device: str | None, comman
         policy = train(job.replace(resume=False, overwrite=True))
     policy = policy.with_runtime("torch")
     task, seed = policy.task, SEED_STRIDE * cell.seed
-    facts: dict[str, Any] = {
-        "logged_range": task.outcome_range(task.horizon) if task.outcomes else None
-    }
     weights = policy.config.weights_sha256
     remember(folder, "train", command, weights, {"label": cell.label, "data": cell.data})
     if cell.env:
         played = evaluate(policy, cell.env, episodes=cell.episodes, seed=seed, workers=1)
         remember(folder, "eval", command, weights, played.model_dump())
         per = sum(played.lengths) / cell.episodes if task.continuing else 1
-        facts |= {
-            "mean_return": played.mean_return / per,
-            "normalized_score": played.normalized_score,
-        }
+        earned = played.mean_return / per
+        facts: dict[str, Any] = {"mean_return": earned, "normalized_score": played.normalized_score}
     else:
         judged = estimate(policy, data, progress=False)
         remember(folder, "estimate", command, weights, judged.model_dump())
-        facts |= {"mean_return": judged.estimated_return, "error": judged.reason}
-    loss = json_lines(folder / METRICS)[-1].get("loss")
-    outcome = Outcome(cell=cell, data_sha256=data.fingerprint, loss=loss, **facts)
+        facts = {"mean_return": judged.estimated_return, "error": judged.reason}
+    facts["loss"] = json_lines(folder / METRICS)[-1].get("loss")
+    facts["logged_range"] = task.outcome_range(task.horizon) if task.outcomes else None
+    outcome = Outcome(cell=cell, data_sha256=data.fingerprint, **facts)
     write_atomically({folder / RESULT: outcome.model_dump_json(indent=2).encode()})
 
 

@@ -57,9 +57,8 @@ class Variant(Record):
 
     def configured(self, env: str | None) -> "Method":
         kind = str(self.method).strip().lower().replace("_", "-")
-        return configured(
-            kind if kind in BUILT_IN else self.method, self.preset, env, self.settings
-        )
+        method = kind if kind in BUILT_IN else self.method
+        return configured(method, self.preset, env, self.settings)
 
     def expanded(self) -> Iterator[Self]:
         lists = {name: x for name, x in self.settings.items() if isinstance(x, list)}
@@ -68,9 +67,8 @@ class Variant(Record):
         for values in itertools.product(*lists.values()):
             chosen = dict(zip(lists, values, strict=True))
             words = [f"{k}={str(x).lower()}" for k, x in chosen.items() if len(lists[k]) > 1]
-            yield self.replace(
-                label=" ".join([self.label, *words]), settings=self.settings | chosen
-            )
+            label = " ".join([self.label, *words])
+            yield self.replace(label=label, settings=self.settings | chosen)
 
 
 class Cell(Budget):
@@ -97,11 +95,7 @@ class Cell(Budget):
 class Grid(Budget):
     data: dict[str, Source] = Field(min_length=1)
     methods: tuple[Variant, ...]
-    seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (
-        0,
-        1,
-        2,
-    )
+    seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (0, 1, 2)
     episodes: PositiveInt = 10
     quoted: dict[str, dict[str, float]] = {}  # noqa: RUF012
     """Published scores of methods that are not run, by method and dataset."""
@@ -119,9 +113,8 @@ class Grid(Budget):
             if folder and isinstance(path := table.get("path"), str):
                 sources[name]["path"] = _located(path, folder)
         variants: list[Variant] = []
-        for name, table in (
-            _tables(fields, "methods", "method", names_of) or {"slimdt": {}}
-        ).items():
+        methods = _tables(fields, "methods", "method", names_of) or {"slimdt": {}}
+        for name, table in methods.items():
             defaults = {"label": name, "method": name}
             variants += Variant(**_split(Variant, defaults | table, "settings")).expanded()
         sources = {name: Source(**x) for name, x in sources.items()}
@@ -150,19 +143,14 @@ class Grid(Budget):
                 method.check_effect()  # a cell holds every field, so it cannot tell what was set
             except SeqrlError as error:
                 raise SeqrlError(f"In {variant.label}: {error}") from None
-            own: dict[str, Any] = {
-                "data": name,
-                "label": variant.label,
-                "env": source.env,
-                "method": method.name,
-            }
-            own["kind"] = type(method)
-            firsts.append(Cell.merged(shared, own, seed=0, settings=method.model_dump(mode="json")))
+            run = {"data": name, "label": variant.label, "env": source.env, "seed": 0}
+            settings = method.model_dump(mode="json")
+            firsts.append(
+                Cell.merged(shared, run, method=method.name, kind=type(method), settings=settings)
+            )
         places = [str(cell.place).casefold() for cell in firsts]
         if len(set(places)) < len(places):
-            twice = next(
-                x for x, place in zip(firsts, places, strict=True) if places.count(place) > 1
-            )
+            twice = next(firsts[i] for i, x in enumerate(places) if places.count(x) > 1)
             raise SeqrlError(
                 f"'{twice.label}' runs twice on '{twice.data}'. Give each its own name."
             )
@@ -209,19 +197,17 @@ def _tables(
         names = (str(x) if isinstance(x, Path) else getattr(x, "name", str(x)) for x in values)
         tables = dict(zip(naming(list(names)), values, strict=True))
     return {
-        str(key): _keyed(x)
-        if isinstance(x, Mapping)
-        else {main_key: os.fspath(x) if isinstance(x, Path) else x}
+        str(key): _keyed(x if isinstance(x, Mapping) else {main_key: _as_text(x)})
         for key, x in tables.items()
     }
 
 
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, Path) else value
+
+
 def _split(kind: type[Record], table: dict[str, Any], rest: str) -> dict[str, Any]:
-    own = {
-        key: os.fspath(x) if isinstance(x, Path) else x
-        for key, x in table.items()
-        if key in kind.model_fields and key != rest
-    }
+    own = {key: _as_text(x) for key, x in table.items() if key in kind.model_fields and key != rest}
     return own | {rest: {key: x for key, x in table.items() if key not in own}}
 
 

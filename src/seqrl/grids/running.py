@@ -77,9 +77,7 @@ def grid(
         waiting = [cell for cell in cells if cell.place not in outcomes]
         say(f"{len(waiting)} of {len(cells)} runs to do.", progress)
         if waiting and place.ray:
-            ended = places.on_ray(
-                waiting, lambda x: places.read(wanted.data[x]), folder, place.ray, device, command
-            )
+            ended = places.on_ray(waiting, wanted.data, folder, place.ray, device, command)
         else:
             ended = places.on_cores(waiting, wanted.data, folder, place.workers, device, command)
         with closing(ended):

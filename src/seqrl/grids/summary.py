@@ -69,11 +69,9 @@ class GridResult(Record):
                     runs = [y for y in self.cells if (y.cell.label, y.cell.data) == (label, x)]
                     if 0 < (count := len(group.scores[label].get(x, ()))) < len(runs):
                         cells[i] += f" ({count} of {len(runs)} runs)"
-                overall = (
-                    [f"{np.mean(list(means.values())):.4g}", middle.text(".4g")]
-                    if middle
-                    else ["", ""]
-                )
+                overall = ["", ""]
+                if middle:
+                    overall = [f"{np.mean(list(means.values())):.4g}", middle.text(".4g")]
                 rows.append([label, *cells, *overall])
             quoted = [self.published.get(label, {}).get(x) for x in names]
             if known := [x for x in quoted if x is not None]:
@@ -134,16 +132,12 @@ def on_one_scale(runs: Sequence[Score]) -> tuple[Scores, str]:
     """Returns of different tasks cannot be averaged as they are."""
     ranges = {x.data: x.logged_range for x in runs}
     if all(x.normalized_score is not None for x in runs):
-        scale, values = (
-            "D4RL score, where 0 is random and 100 expert",
-            [x.normalized_score for x in runs],
-        )
+        scale = "D4RL score, where 0 is random and 100 expert"
+        values = [x.normalized_score for x in runs]
     elif len(ranges) > 1 and all(x and x[1] > x[0] for x in ranges.values()):
         scale = "Score where 0 is the data's worst episode and 100 its best"
-        spans = np.array([ranges[x.data] for x in runs], float)
-        values = (
-            100 * ([x.mean_return for x in runs] - spans[:, 0]) / np.ptp(spans, axis=1)
-        ).tolist()
+        worst, best = np.array([ranges[x.data] for x in runs], float).T
+        values = (100 * ([x.mean_return for x in runs] - worst) / (best - worst)).tolist()
     else:
         scale, values = RAW, [x.mean_return for x in runs]
     scores: dict[str, dict[str, list[Any]]] = {}
@@ -181,9 +175,9 @@ def summarise(grid: Grid, outcomes: list[Outcome]) -> GridResult:
 
 
 def _with_error(mean: float, error: float | None) -> str:
-    return f"{mean:.4g}" + (
-        "" if error is None else f" ± {error:.2g}" if error < 10 else f" ± {error:.0f}"
-    )
+    if error is None:
+        return f"{mean:.4g}"
+    return f"{mean:.4g} ± {error:{'.2g' if error < 10 else '.0f'}}"
 
 
 def _table(rows: list[list[str]]) -> str:

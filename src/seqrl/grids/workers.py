@@ -84,7 +84,7 @@ def on_cores(
 
 def on_ray(
     cells: Sequence[Cell],
-    load: Callable[[str], Dataset],
+    sources: Mapping[str, Source],
     out: Path,
     address: str,
     device: str | None,
@@ -112,7 +112,7 @@ def on_ray(
         for module in {cell.kind.__module__ for cell in cells if cell.method not in BUILT_IN}:
             ray.cloudpickle.register_pickle_by_value(sys.modules[module])  # nodes may lack it
         task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=ATTEMPTS - 1)(_guarded)
-        shared = {name: ray.put(load(name)) for name in dict.fromkeys(x.data for x in cells)}
+        shared = {x: ray.put(read(sources[x])) for x in dict.fromkeys(cell.data for cell in cells)}
         where = "cuda" if gpus else "cpu"
         waiting = {task.remote(run_elsewhere, x, shared[x.data], where, command): x for x in cells}
         while waiting:

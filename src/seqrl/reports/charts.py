@@ -20,9 +20,8 @@ Curve = tuple[str, list[tuple[int, float]]]  # a colour, and the value at each s
 
 def returns_chart(task: Task) -> str:
     unit = "Blocks of time" if task.continuing else "Episodes"
-    axes = _axes(
-        f"{unit}, from worst to best (%)", "Reward per step" if task.continuing else "Return"
-    )
+    earned = "Reward per step" if task.continuing else "Return"
+    axes = _axes(f"{unit}, from worst to best (%)", earned)
     axes.plot(np.linspace(0, 100, len(task.outcomes)), task.outcomes, color=COLOURS[0])
     axes.axhline(task.mean_outcome or 0, color=GREY, linestyle="--", linewidth=1, label="mean")
     axes.legend(frameon=False)
@@ -34,9 +33,8 @@ def learning_chart(title: str, curves: Sequence[Curve]) -> str:
     for colour, points in curves:
         parts = np.array_split(np.array(points), min(POINTS, len(points)))
         marker = "o" if len(parts) < 3 else None
-        axes.plot(
-            *np.transpose([x.mean(0) for x in parts]), color=colour, linewidth=1.2, marker=marker
-        )
+        steps, means = np.transpose([x.mean(0) for x in parts])
+        axes.plot(steps, means, color=colour, linewidth=1.2, marker=marker)
     values = [value for _, points in curves for _, value in points]
     if title.endswith("loss") and 0 < 20 * min(values) < max(values):
         axes.set_yscale("log")
@@ -45,18 +43,14 @@ def learning_chart(title: str, curves: Sequence[Curve]) -> str:
 
 def sweep_chart(sweep: dict[str, Any]) -> str:
     unit = "reward per step" if sweep["per_step"] else "return"
-    axes, asked, got = (
-        _axes(f"Requested {unit}", f"Achieved {unit}"),
-        sweep["requested"],
-        sweep["achieved"],
-    )
+    axes = _axes(f"Requested {unit}", f"Achieved {unit}")
+    asked, got = sweep["requested"], sweep["achieved"]
     if span := sweep["data_range"]:
         axes.axvspan(*span, color=GREY, alpha=0.12, linewidth=0, label="in the data")
         axes.plot(span, span, color=GREY, linestyle="--", linewidth=1, label="as requested")
     if all(sweep["intervals"]):
-        axes.fill_between(
-            asked, *np.transpose(sweep["intervals"]), color=COLOURS[0], alpha=0.2, linewidth=0
-        )
+        lows, highs = np.transpose(sweep["intervals"])
+        axes.fill_between(asked, lows, highs, color=COLOURS[0], alpha=0.2, linewidth=0)
     axes.plot(asked, got, color=COLOURS[0], marker=".")
     best = asked.index(sweep["recommended"])
     axes.plot(asked[best], got[best], "o", color=COLOURS[1], label="recommended")

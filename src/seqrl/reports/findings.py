@@ -91,11 +91,8 @@ def verdict(subjects: list[Subject], found: list[Contest]) -> Verdict:
     task, earned = subject.task, best.earned
     unit = "per step" if task.continuing else "per episode"
     logged = task.mean_outcome if finding.measured else finding.entry.result["logged_return"]
-    longer = (
-        finding.measured
-        and not task.continuing
-        and task.deadline(finding.entry.result["horizon"]) != task.horizon
-    )
+    timed = finding.measured and not task.continuing
+    longer = timed and task.deadline(finding.entry.result["horizon"]) != task.horizon
     verb = "earned" if finding.measured else "is estimated to earn"
     who = f"“{_short(best.label)}”" if len(subjects) > 1 else "The policy"
     who += f", the best of {len(contest.bars)}," * (len(contest.bars) > 1)
@@ -143,9 +140,8 @@ def verdict(subjects: list[Subject], found: list[Contest]) -> Verdict:
         advice = "Do not deploy it. Train for longer, or check the target that it was given."
     bars = [best._replace(label="The policy", note="")]
     bars += [] if logged is None else [Bar("The logs", Interval(logged), logged=True)]
-    return Verdict(
-        tone, headline, sentences, bars, advice, [x.entry for _, x in contest.members[best.label]]
-    )
+    entries = [x.entry for _, x in contest.members[best.label]]
+    return Verdict(tone, headline, sentences, bars, advice, entries)
 
 
 def _short(name: str) -> str:
@@ -161,18 +157,14 @@ def _bar(label: str, runs: list[tuple[Subject, Finding]]) -> Bar:
     asked = f"{first.asked}; " * bool(first.asked)
     if len(runs) == 1:
         played = f"95% over {len(first.entry.result.get('returns', ()))} episodes of one run"
-        return Bar(
-            label, first.earned, asked + (played if first.measured else "90%, from the model")
-        )
+        basis = played if first.measured else "90%, from the model"
+        return Bar(label, first.earned, asked + basis)
     earned = mean_interval([finding.earned.value for _, finding in runs])
     if not first.measured:  # more seeds do not shrink the error of the model that judged them all
         lows, highs = zip(*(x.earned.bounds or (0, 0) for _, x in runs), strict=True)
         earned = Interval(earned.value, sum(lows) / len(runs), sum(highs) / len(runs))
-    return Bar(
-        label,
-        earned,
-        f"{asked}{'95% over' if first.measured else '90%, the mean of'} {len(runs)} runs",
-    )
+    basis = "95% over" if first.measured else "90%, the mean of"
+    return Bar(label, earned, f"{asked}{basis} {len(runs)} runs")
 
 
 def _unjudged(subjects: list[Subject]) -> Verdict:
@@ -182,6 +174,5 @@ def _unjudged(subjects: list[Subject]) -> Verdict:
         return Verdict("unsure", headline, [tried.result["reason"]], [], advice, [tried])
     sentences = ["Nothing has been measured yet that says how well it would do."]
     advice = "Make this report again with --data and your logs, or with --env and a simulator."
-    return Verdict(
-        "unsure", "The policy is trained, but not yet judged.", sentences, [], advice, []
-    )
+    headline = "The policy is trained, but not yet judged."
+    return Verdict("unsure", headline, sentences, [], advice, [])

@@ -137,9 +137,8 @@ def _datasets(subjects: list[Subject]) -> list[dict[str, Any]]:
 def _curves(runs: list[Subject], metric: str, colours: dict[str, str]) -> list[charts.Curve]:
     curves = []
     for x in runs:
-        values = (
-            (row["step"], row.get(f"{metric}/{x.task.name}", row.get(metric))) for row in x.metrics
-        )
+        own = f"{metric}/{x.task.name}"
+        values = ((row["step"], row.get(own, row.get(metric))) for row in x.metrics)
         if points := [(step, value) for step, value in values if value is not None]:
             curves.append((colours[x.label], points))
     return curves

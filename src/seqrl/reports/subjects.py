@@ -13,7 +13,6 @@ import numpy as np
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.statistics import Interval, mean_interval
-from seqrl.files import user_path
 from seqrl.grids.outcome import SUMMARY
 from seqrl.policy.policy import Policy, open_policy
 from seqrl.policy.storage import CONFIG
@@ -40,9 +39,8 @@ class Finding(NamedTuple):
         if changed := result.get("changed"):
             return f"run with {changed}"
         targets = (result.get(name) for name in ("target", "target_return", "target_reward"))
-        return next(
-            (f"asked for {x:g}" for x in targets if x is not None), "given a goal or a horizon"
-        )
+        asked = (f"asked for {x:g}" for x in targets if x is not None)
+        return next(asked, "given a goal or a horizon")
 
     @property
     def place(self) -> str:
@@ -100,22 +98,16 @@ class Subject:
     def finding(self) -> Finding | None:
         if played := self.latest("eval"):
             per = played.result["lengths"] if self.task.continuing else 1
-            return Finding(
-                mean_interval(np.divide(played.result["logged_returns"], per)), True, played
-            )
+            earned = mean_interval(np.divide(played.result["logged_returns"], per))
+            return Finding(earned, True, played)
         if (judged := self.latest("estimate")) and judged.result["interval"]:
-            return Finding(
-                Interval(judged.result["estimated_return"], *judged.result["interval"]),
-                False,
-                judged,
-            )
+            earned = Interval(judged.result["estimated_return"], *judged.result["interval"])
+            return Finding(earned, False, judged)
         return None
 
 
-def subjects_in(
-    given: Iterable[str | os.PathLike[str]], methods: Sequence[Any] = ()
-) -> list[Subject]:
-    folders = list(dict.fromkeys(x for path in given for x in _runs(user_path(path))))
+def subjects_in(given: Iterable[Path], methods: Sequence[Any] = ()) -> list[Subject]:
+    folders = list(dict.fromkeys(x for path in given for x in _runs(path)))
     if not folders:
         raise SeqrlError("There are no finished runs to report on. Name at least one.")
     names = _names(folders)
@@ -123,10 +115,8 @@ def subjects_in(
     for name, folder in zip(names, folders, strict=True):
         policy = open_policy(folder, methods)
         name += " (unfinished)" * bool(policy.config.provenance.get("unfinished"))
-        entries, metrics = (
-            recall(folder, policy.config.weights_sha256),
-            json_lines(folder / METRICS),
-        )
+        entries = recall(folder, policy.config.weights_sha256)
+        metrics = json_lines(folder / METRICS)
         subjects += [
             Subject(name, policy, policy.for_task(task), entries, metrics) for task in policy.tasks
         ]
