@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import torch
 
-from seqrl.data.dataset import rows_of
+from seqrl.data.chunking import rows_of
 from seqrl.nn.mlp import Mlp, hidden_matrices
 from seqrl.nn.optimizers import optimizers
 from seqrl.policy.replay import replay

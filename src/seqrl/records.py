@@ -46,6 +46,8 @@ class Record(BaseModel):
         match problem["type"]:
             case "extra_forbidden":
                 known = ", ".join(cls.model_fields)
+                if (verb := cls.__name__.removesuffix("Keywords")) != cls.__name__:
+                    return f"{verb.lower()} has no keyword '{field}'. Its keywords are: {known}"
                 return f"{cls.__name__} has no field '{field}'. Its fields are: {known}"
             case "missing":
                 return f"{cls.__name__} lacks the field '{field}'"

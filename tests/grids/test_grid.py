@@ -194,6 +194,11 @@ def test_a_bad_plan_is_refused_before_anything_is_written(change, message, tmp_p
     assert not (tmp_path / "out").exists()
 
 
+def test_a_field_that_only_some_variants_read_is_accepted():
+    table = {"injector": ["adaln", "concat"], "projection": 8}
+    assert len(Grid.of({"data": "a.csv", "methods": {"slimdt": table}, "seeds": [0]}).cells()) == 2
+
+
 def test_names_cannot_leave_the_folder():
     (cell,) = Grid.of({"data": {"../..": "a.csv"}, "methods": {"/etc": "bc"}, "seeds": [0]}).cells()
     assert len(cell.place.parts) == 3 and not {"..", "/"} & {*cell.place.parts}

@@ -6,8 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from seqrl.data.spaces import Space, Tree
+from seqrl.data.spaces import Space
 from seqrl.data.task import Task
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 from seqrl.policy.commands import Commands
 from seqrl.policy.episode_buffer import EpisodeBuffer

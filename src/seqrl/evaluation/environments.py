@@ -16,7 +16,8 @@ from seqrl.data.alignment import choices, laid_out
 from seqrl.data.columns import DESIRED
 from seqrl.data.dataset import Dataset
 from seqrl.data.matching import counterparts, places_of
-from seqrl.data.spaces import Space, Tree
+from seqrl.data.spaces import Space
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError, missing_extra
 from seqrl.policy.policy import Policy
 

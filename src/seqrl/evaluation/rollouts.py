@@ -13,8 +13,9 @@ import loky
 import numpy as np
 
 from seqrl.data.masks import flat_mask
-from seqrl.data.spaces import Space, Tree
+from seqrl.data.spaces import Space
 from seqrl.data.task import Task
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.agents import Agent, RandomRuntime, Rule, RuleAgent, RuntimeAgent
 from seqrl.evaluation.d4rl import D4rlRules

@@ -8,6 +8,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -134,20 +135,18 @@ class Grid(Budget):
                 f"The grid has no data '{unknown[0]}'. Choose from {', '.join(self.data)}."
             )
         shared = {name: getattr(self, name) for name in (*Budget.model_fields, "episodes")}
-        firsts = []
+        firsts, methods = [], []
         for (name, source), variant in itertools.product(self.data.items(), self.methods):
             if variant.on and not {name, source.group} & {*variant.on}:
                 continue
-            try:
-                method = variant.configured(source.env)
-                method.check_effect()  # a cell holds every field, so it cannot tell what was set
-            except SeqrlError as error:
-                raise SeqrlError(f"In {variant.label}: {error}") from None
+            with _about(variant):
+                methods.append((variant, method := variant.configured(source.env)))
             run = {"data": name, "label": variant.label, "env": source.env, "seed": 0}
             settings = method.model_dump(mode="json")
             firsts.append(
                 Cell.merged(shared, run, method=method.name, kind=type(method), settings=settings)
             )
+        _check_effect(methods)
         places = [str(cell.place).casefold() for cell in firsts]
         if len(set(places)) < len(places):
             twice = next(firsts[i] for i, x in enumerate(places) if places.count(x) > 1)
@@ -155,6 +154,25 @@ class Grid(Budget):
                 f"'{twice.label}' runs twice on '{twice.data}'. Give each its own name."
             )
         return [cell.replace(seed=seed) for seed in dict.fromkeys(self.seeds) for cell in firsts]
+
+
+@contextmanager
+def _about(variant: Variant) -> Iterator[None]:
+    try:
+        yield
+    except SeqrlError as error:
+        raise SeqrlError(f"In {variant.label}: {error}") from None
+
+
+def _check_effect(methods: list[tuple[Variant, "Method"]]) -> None:
+    """Variants that share a table share its fields, so it is enough that one of them reads each."""
+    read: set[str] = set()
+    for variant, method in methods:
+        with _about(variant):
+            read |= method.model_fields_set - method.unused_fields(()).keys()
+    for variant, method in methods:
+        with _about(variant):
+            method.check_effect(allowed=read)
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:

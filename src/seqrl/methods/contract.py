@@ -1,7 +1,7 @@
 """All that training, acting, evaluation and export know of a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -48,8 +48,16 @@ class Method(Record):
         """The data without spikes, and without any column that the policy must not see."""
         return without_spikes(data)
 
-    def check_effect(self, datasets: Sequence[Dataset] = ()) -> None:
-        """Refuse a field that the user set, and that training on `datasets` would ignore."""
+    def unused_fields(self, datasets: Sequence[Dataset]) -> dict[str, str]:
+        """Each field that training on `datasets` would ignore, and what it needs."""
+        return {}
+
+    def check_effect(self, datasets: Sequence[Dataset] = (), allowed: Container[str] = ()) -> None:
+        """Refuse an unused field that the user set."""
+        for field, what in self.unused_fields(datasets).items():
+            changed = getattr(self, field) != type(self).model_fields[field].default
+            if changed and field in self.model_fields_set and field not in allowed:
+                raise SeqrlError(f"{field} has no effect without {what}. Leave it out.")
 
     def fitted_to(self, data: Dataset) -> Self:
         """Refuse data that the method cannot use, and fill in what is left to the data."""

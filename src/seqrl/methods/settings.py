@@ -121,15 +121,8 @@ class Trained(Optimization, Method):
         return kind(**{field: getattr(self, field) for field in kind.model_fields})
 
     def unused_fields(self, datasets: Sequence[Dataset]) -> dict[str, str]:
-        """Each field that would have no effect, and what it needs."""
         needs = (need for own in self._hooks("needs", datasets) for need in own)
         return {x: what for fields, what, met in needs if not met for x in fields.split()}
-
-    def check_effect(self, datasets: Sequence[Dataset] = ()) -> None:
-        fields = type(self).model_fields
-        for field, what in self.unused_fields(datasets).items():
-            if field in self.model_fields_set and getattr(self, field) != fields[field].default:
-                raise SeqrlError(f"{field} has no effect without {what}. Leave it out.")
 
     def fitted_to(self, data: Dataset) -> Self:
         rules = [rule for own in self._hooks("from_data", data) for rule in own.items()]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqrl.data.spaces import Tree
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 from seqrl.policy.commands import Commands, target_of
 from seqrl.policy.episode_buffer import EpisodeBuffer

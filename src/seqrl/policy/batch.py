@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from seqrl.data.spaces import Tree
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 from seqrl.policy.actor import OVERLAP, BaseActor
 from seqrl.policy.commands import Commands, target_of

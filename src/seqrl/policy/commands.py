@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from seqrl.data.naming import key_of
-from seqrl.data.spaces import Space, Tree, walk
+from seqrl.data.spaces import Space
 from seqrl.data.task import Task
+from seqrl.data.trees import Tree, walk
 from seqrl.errors import SeqrlError
 from seqrl.policy.request import Request
 

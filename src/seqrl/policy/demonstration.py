@@ -11,8 +11,9 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.likeness import check_observations
 from seqrl.data.naming import key_of
 from seqrl.data.rereading import Log, check_reading
-from seqrl.data.spaces import Space, Tree, nest, walk
+from seqrl.data.spaces import Space
 from seqrl.data.task import Task
+from seqrl.data.trees import Tree, nest, walk
 from seqrl.errors import SeqrlError
 
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from seqrl.data.columns import DESIRED
 from seqrl.data.masks import flat_mask
-from seqrl.data.spaces import LARGEST_VALUE, Space, Tree
+from seqrl.data.spaces import LARGEST_VALUE, Space
 from seqrl.data.task import Task
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 from seqrl.policy.commands import Commands, packed_goal
 from seqrl.policy.runtimes import Runtime

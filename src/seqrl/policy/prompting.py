@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from seqrl.data.dataset import Dataset, rows_of
+from seqrl.data.chunking import rows_of
+from seqrl.data.dataset import Dataset
 from seqrl.data.likeness import comparable
 from seqrl.data.rereading import Log
 from seqrl.data.task import Task

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from seqrl.data.spaces import Key, Space, Tree
+from seqrl.data.spaces import Space
+from seqrl.data.trees import Key, Tree
 from seqrl.errors import SeqrlError
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from seqrl.data.spaces import Tree
+from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 from seqrl.policy.view import TaskView
 
