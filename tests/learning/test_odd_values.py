@@ -40,7 +40,7 @@ class Lamp(gymnasium.Env):
 
 @pytest.mark.parametrize("pixels", [(0, 1, np.uint8), (0, 1, bool), (-1, 1, np.float32)])
 def test_frames_keep_their_dtype_through_collect_files_evaluation_and_online_learning(
-    pixels, tmp_path
+    pixels, tmp_path, no_onnx
 ):
     def env():
         return Lamp(*pixels)
@@ -52,7 +52,7 @@ def test_frames_keep_their_dtype_through_collect_files_evaluation_and_online_lea
     np.testing.assert_array_equal(data.observations, logged.observations)
     policy = seqrl.train(data, seqrl.SlimDT(**TINY, context=1), steps=120, env=env)
     assert seqrl.evaluate(policy, env, episodes=12).mean_return == 1
-    tuned = seqrl.finetune(policy, env=env, env_steps=16)
+    tuned = seqrl.finetune(policy, env=env, env_steps=16, settings={"round_updates": 5})
     assert seqrl.collect(env, tuned, episodes=12).rewards.mean() == 1
 
 

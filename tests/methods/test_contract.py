@@ -66,8 +66,17 @@ def method_of(case):
     return seqrl.SlimDT(injector=case["kind"], **fields)
 
 
-@pytest.mark.parametrize("case", covering_cases(), ids=lambda x: f"{x['kind']}-{x['backbone']}")
-def test_contract(case, tmp_path):
+CASES = covering_cases()
+# Converting to ONNX takes most of a case's time. It is left to the ten cases that cover the most
+# pairs, and to the first with each value of each option.
+FIRST_WITH = {item: case for case in reversed(CASES) for item in case.items()}
+CONVERTED = [*CASES[:10], *FIRST_WITH.values()]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda x: f"{x['kind']}-{x['backbone']}")
+def test_contract(case, tmp_path, request):
+    if case not in CONVERTED:
+        request.getfixturevalue("no_onnx")
     data, method = sign_data(case["actions"], LENGTH, episodes=40), method_of(case)
     trained = seqrl.train(data, method, steps=350 if case["head"] == "gaussian" else 120)
     trained.save(tmp_path)
@@ -130,7 +139,7 @@ def check_causality(model):
 
 
 def check_steps_equal_windows(policy, model, data):
-    """Replaying a logged episode through the ONNX actor gives the training-time predictions."""
+    """Replaying a logged episode through the actor gives the training-time predictions."""
     sampler = WindowSampler(
         data, LENGTH if model.recurrent else model.context, 1, torch.device("cpu")
     )
