@@ -2,17 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test
+.PHONY: demo test test-all
 
 demo: .venv/.base
 	$(BIN)/seqrl demo
 
-test: .venv/.dev
+test: SELECT := -m "not slow"
+test test-all: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(SELECT)
 
 # Without a GPU, prefer torch's CPU build, a tenth of the size: from pip's own sources, else from
 # PyTorch's index. If neither offers one, the last line installs the ordinary build.

@@ -140,6 +140,7 @@ def test_missing_and_existing_paths(cli, data, tmp_path, sign_run):
     assert "no policy in" in cli.refusal("eval", tmp_path / "run", "--env", "CartPole-v1")
 
 
+@pytest.mark.slow
 def test_the_demo_achieves_a_low_and_a_high_return(cli):
     result = cli.json("demo")
     assert result["achieved"] == pytest.approx(result["requested"], abs=20)

@@ -31,6 +31,7 @@ def blocks(page):
     return re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_tutorial_shows_what_it_says(tmp_path, monkeypatch, no_onnx):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
@@ -80,7 +81,12 @@ def briefly(monkeypatch, no_onnx):
 
 
 @pytest.mark.parametrize(
-    "page", [x for x in PAGES if x != TUTORIAL and blocks(x)], ids=lambda x: x.stem
+    "page",
+    [
+        pytest.param(x, id=x.stem, marks=[pytest.mark.slow] if x.stem == "online" else [])
+        for x in PAGES
+        if x != TUTORIAL and blocks(x)
+    ],
 )
 def test_a_pages_examples_run(page, files, briefly, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))

@@ -215,7 +215,7 @@ def test_categorical_actions(values, stored, low, labels):
     assert data.rewards is None
 
 
-def test_a_policy_from_a_mixed_table_acts_by_name():
+def test_a_policy_from_a_mixed_table_acts_by_name(no_onnx):
     log = episodes([8] * 8, [1, 0, 2]).assign(Sky=["sun", "rain"] * 32, Fan=["low", "high"] * 32)
     log["action"] = np.linspace(0, 1, 64)
     data = load_dataset(log, observation_columns="sky, obs*", action_columns=["action", "fan"])

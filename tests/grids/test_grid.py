@@ -89,6 +89,7 @@ def test_nothing_finished_runs_again_and_nothing_stale_is_reported(plan, finishe
     assert stamps(out) == before
 
 
+@pytest.mark.slow
 def test_killing_a_worker_and_then_the_driver_loses_and_repeats_nothing(plan, finished, tmp_path):
     out = tmp_path / "out"
     driver = psutil.Popen(
@@ -149,6 +150,7 @@ def test_a_failed_cell_runs_again_with_corrected_settings(plan, tmp_path):
     assert stored_outcome(tmp_path).mean_return < 0
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_gives_the_same_runs_though_a_worker_is_killed(plan, finished, tmp_path):
     alone = ["unshare", "--user", "--map-root-user", "--net"]
     if not shutil.which("unshare") or subprocess.run([*alone, "true"]).returncode:

@@ -36,6 +36,7 @@ def test_it_finds_the_backbone_that_a_task_needs():
     assert seqrl.evaluate(policy, Echo, episodes=20).mean_return == 1
 
 
+@pytest.mark.slow
 def test_without_an_environment_it_keeps_its_budget_and_resumes(cli, tmp_path):
     data, run = save_d4rl(tank_data(), tmp_path / "tank.hdf5"), tmp_path / "run"
     words = (

@@ -26,7 +26,9 @@ def metrics(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("actions", ["discrete", "continuous"])
+@pytest.mark.parametrize(
+    "actions", ["discrete", pytest.param("continuous", marks=pytest.mark.slow)]
+)
 def test_udrl_learns_from_nothing_in_exactly_the_steps_allowed(actions, tmp_path):
     taken = []
 
@@ -59,8 +61,8 @@ def test_the_papers_commands_lie_just_above_the_best_episodes():
     "method",
     [
         seqrl.SlimDT(**TINY),
-        seqrl.DT(**TINY, head="gaussian"),
-        seqrl.OnlineDT(**TINY, head="squashed"),
+        pytest.param(seqrl.DT(**TINY, head="gaussian"), marks=pytest.mark.slow),
+        pytest.param(seqrl.OnlineDT(**TINY, head="squashed"), marks=pytest.mark.slow),
     ],
     ids=lambda method: method.name,
 )

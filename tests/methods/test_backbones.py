@@ -100,6 +100,7 @@ def test_a_recurrent_model_trains_on_the_history_that_it_acts_on():
     torch.testing.assert_close(list(model.carried.buffers()), memory, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_state_space_backbone_remembers_a_cue_for_200_steps():
     method = seqrl.BC(
         backbone="state-space",

@@ -67,15 +67,15 @@ def method_of(case):
 
 
 CASES = covering_cases()
-# Converting to ONNX takes most of a case's time. It is left to the ten cases that cover the most
-# pairs, and to the first with each value of each option.
+# Converting to ONNX takes most of a case's time, so the quick run converts only the first case
+# with each value of each option.
 FIRST_WITH = {item: case for case in reversed(CASES) for item in case.items()}
-CONVERTED = [*CASES[:10], *FIRST_WITH.values()]
+CONVERTED = list(FIRST_WITH.values())
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda x: f"{x['kind']}-{x['backbone']}")
 def test_contract(case, tmp_path, request):
-    if case not in CONVERTED:
+    if case not in CONVERTED and request.config.option.markexpr == "not slow":
         request.getfixturevalue("no_onnx")
     data, method = sign_data(case["actions"], LENGTH, episodes=40), method_of(case)
     trained = seqrl.train(data, method, steps=350 if case["head"] == "gaussian" else 120)

@@ -57,7 +57,7 @@ def crossing_episodes(discrete):
     return record(Crossroads(discrete, [(-3, 0)] * 4 + [(0, -3)]), controller, 60, horizon=12)
 
 
-@pytest.mark.parametrize("discrete", [True, False])
+@pytest.mark.parametrize("discrete", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_a_maze_that_no_logged_episode_solves(discrete):
     data = crossing_episodes(discrete)
     assert set(data.returns) == {1, -1}

@@ -161,6 +161,7 @@ def bare(observations):
     return (observations - 1000) * [1, 0, 0]
 
 
+@pytest.mark.slow
 def test_gato_learns_and_its_prompt_tells_like_tasks_apart():
     sign = sign_data("discrete")
     sign = sign.replace(observations=bare(sign.observations))

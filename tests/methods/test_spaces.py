@@ -78,7 +78,14 @@ class WhichWay(gymnasium.Env):
         return self.screen(), reward, False, self.steps == 5, {}
 
 
-@pytest.mark.parametrize("shape", [(16, 16), (16, 16, 3), (3, 16, 16)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        pytest.param((16, 16), marks=pytest.mark.slow),
+        (16, 16, 3),
+        pytest.param((3, 16, 16), marks=pytest.mark.slow),
+    ],
+)
 def test_a_task_seen_only_through_stacked_images(shape, tmp_path):
     env = WhichWay(shape)
     data = record(env, lambda episode, _: env.right if episode % 3 == 0 else 1 - env.right, 300)

@@ -30,6 +30,7 @@ def test_the_cached_model_gives_the_same_estimate(tank_run, estimator, monkeypat
     assert seqrl.estimate(tank_run[0], tank_data()) == first
 
 
+@pytest.mark.slow
 def test_it_judges_the_policy_and_not_its_target(estimator, no_onnx):
     """This one has only seen poor episodes, so it cannot earn what it is asked for."""
     data = estimator.data

@@ -48,6 +48,7 @@ def unbroken(tmp_path_factory):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs fork and SIGKILL")
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments(unbroken, tmp_path):
     context, rng = multiprocessing.get_context("forkserver"), random.Random(0)
     context.set_forkserver_preload(
