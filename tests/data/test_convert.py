@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from seqrl import Dataset, SeqrlError, load_dataset, save_dataset
 from seqrl.data import saving
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.leaves import Leaf
+from seqrl.data.spaces import Space
 from seqrl.data.trees import nest, walk
 
 shapes = st.sampled_from([(), (1,), (3,), (2, 2)])

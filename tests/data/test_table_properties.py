@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from seqrl import Dataset, SeqrlError, load_dataset
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.leaves import Leaf
+from seqrl.data.spaces import Space
 from seqrl.data.tables.written import write_table
 from seqrl.data.trees import walk
 

@@ -8,7 +8,8 @@ from toy_tasks import TINY, prepared, tank_data
 
 import seqrl
 from seqrl.data import sizes
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.leaves import Leaf
+from seqrl.data.spaces import Space
 from seqrl.methods import BUILT_IN, method_loader
 from seqrl.ope.diagnostics import ModelDiagnostics
 from seqrl.ope.dynamics import DynamicsEnsemble

@@ -9,7 +9,8 @@ from run_onnx import OnnxController
 from toy_tasks import TINY, sign_data
 
 import seqrl
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.leaves import Leaf
+from seqrl.data.spaces import Space
 
 OBSERVATIONS = sign_data(episodes=3).observations
 

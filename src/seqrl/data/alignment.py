@@ -8,9 +8,10 @@ import numpy as np
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.images import check_levels
+from seqrl.data.leaves import Leaf
 from seqrl.data.matching import counterparts, order_among
 from seqrl.data.naming import listed
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.spaces import Space
 from seqrl.data.task import Task
 from seqrl.data.text import as_bytes, as_strings
 from seqrl.data.trees import Tree

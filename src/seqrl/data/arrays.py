@@ -5,7 +5,8 @@ from typing import Any, Literal
 import numpy as np
 
 from seqrl.data.images import as_image
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.leaves import Leaf
+from seqrl.data.spaces import Space
 from seqrl.data.text import as_bytes
 from seqrl.data.trees import Tree, dotted, nest, subscripted, walk
 from seqrl.errors import SeqrlError

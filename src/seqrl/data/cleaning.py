@@ -8,8 +8,9 @@ import numpy as np
 
 from seqrl.data import sentinels as codes
 from seqrl.data.chunking import chunks, flags_at
+from seqrl.data.leaves import LARGEST_VALUE, Leaf
 from seqrl.data.missing import Gaps, Rules, dropping_note, rest_of_episode, settle
-from seqrl.data.spaces import LARGEST_VALUE, Leaf, Space
+from seqrl.data.spaces import Space
 from seqrl.data.trees import Key, Tree, dotted, nest, subscripted, walk
 from seqrl.errors import SeqrlError
 

@@ -8,8 +8,9 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.leaves import Leaf
 from seqrl.data.naming import key_of
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.spaces import Space
 from seqrl.data.trees import Tree, dotted
 from seqrl.errors import SeqrlError
 

@@ -16,9 +16,10 @@ from seqrl.data.arrays import as_arrays, as_column, common_length, episode_ends,
 from seqrl.data.chunking import chunks, flags_at, rows_of
 from seqrl.data.cleaning import cleaned, has_gaps
 from seqrl.data.joining import JointSpace, end_to_end, joint_reading
+from seqrl.data.leaves import LARGEST_VALUE
 from seqrl.data.masks import check_legal
 from seqrl.data.reading import Reading
-from seqrl.data.spaces import LARGEST_VALUE, Space
+from seqrl.data.spaces import Space
 from seqrl.data.trees import Tree, mapped, walk
 from seqrl.errors import SeqrlError
 

@@ -6,7 +6,8 @@ in different units, so an array that is not uint8 must show that it is one.
 
 import numpy as np
 
-from seqrl.data.spaces import BYTE_LEVELS, LEVELS_APART, Leaf, Space, fits_an_image, overexposed
+from seqrl.data.leaves import BYTE_LEVELS, LEVELS_APART, Leaf, fits_an_image, overexposed
+from seqrl.data.spaces import Space
 
 SAMPLE_FRAMES, SAMPLE_VALUES = 512, 2**22
 PALETTE = 256  # distinct values, as in whatever was made from bytes

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from seqrl.data import storage
+from seqrl.data.leaves import Label, Leaf
 from seqrl.data.matching import counterparts, order_among
 from seqrl.data.naming import key_of, listed, unit_key
 from seqrl.data.reading import Reading
-from seqrl.data.spaces import Label, Leaf, Space
+from seqrl.data.spaces import Space
 from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.leaves import Leaf
+from seqrl.data.spaces import Space
 from seqrl.errors import SeqrlError
 
 

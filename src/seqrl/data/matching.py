@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from seqrl.data.leaves import Leaf
 from seqrl.data.naming import key_of
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.spaces import Space
 from seqrl.data.trees import Key
 
 

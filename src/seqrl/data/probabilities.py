@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqrl.data.spaces import LARGEST_VALUE
+from seqrl.data.leaves import LARGEST_VALUE
 
 ROUNDING = 0.02  # logs often keep two or three digits
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from seqrl.data.chunking import chunks
 from seqrl.data.dataset import Dataset
+from seqrl.data.leaves import Label
 from seqrl.data.predictability import fixed_actions
-from seqrl.data.spaces import Label, Space
+from seqrl.data.spaces import Space
 from seqrl.data.spikes import find_spikes
 from seqrl.data.task import Statistics
 from seqrl.records import Record

@@ -9,9 +9,10 @@ from pydantic import field_validator
 from seqrl.data.chunking import chunks
 from seqrl.data.dataset import Dataset
 from seqrl.data.images import with_levels
+from seqrl.data.leaves import BYTE_LEVELS
 from seqrl.data.reading import Reading
 from seqrl.data.returns import ReturnExtrapolator
-from seqrl.data.spaces import BYTE_LEVELS, Space
+from seqrl.data.spaces import Space
 from seqrl.records import Record
 
 OUTCOME_BLOCK = 50  # steps

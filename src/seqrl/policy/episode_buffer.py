@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from seqrl.data.columns import DESIRED
+from seqrl.data.leaves import LARGEST_VALUE
 from seqrl.data.masks import flat_mask
-from seqrl.data.spaces import LARGEST_VALUE, Space
+from seqrl.data.spaces import Space
 from seqrl.data.task import Task
 from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError

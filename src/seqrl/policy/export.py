@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqrl.data.spaces import LARGEST_VALUE, Space
+from seqrl.data.leaves import LARGEST_VALUE
+from seqrl.data.spaces import Space
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.files import write_atomically

@@ -13,7 +13,8 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.leaves import Leaf
+from seqrl.data.spaces import Space
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods.conditioned.dt import DT

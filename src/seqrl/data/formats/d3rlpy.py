@@ -13,7 +13,7 @@ from seqrl.data.formats.evidence import gather_flags
 from seqrl.data.formats.flat import length, split_rows
 from seqrl.data.formats.members import find_fields
 from seqrl.data.formats.source import Source
-from seqrl.data.spaces import MAX_CATEGORIES
+from seqrl.data.leaves import MAX_CATEGORIES
 
 
 def recognises(source: Source) -> bool:

@@ -14,8 +14,9 @@ from seqrl.data.formats.episodes import join_episodes
 from seqrl.data.formats.flat import CHOSEN, split_rows
 from seqrl.data.formats.members import Fields, leaks
 from seqrl.data.formats.source import Source
+from seqrl.data.leaves import Leaf
 from seqrl.data.naming import natural_order
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.spaces import Space
 from seqrl.data.text import LONGEST_TEXT
 from seqrl.data.trees import Key, nest
 from seqrl.errors import SeqrlError

@@ -20,10 +20,11 @@ from seqrl.data.formats.episodes import join_episodes
 from seqrl.data.formats.flat import split_rows
 from seqrl.data.formats.members import Fields
 from seqrl.data.formats.source import Source
+from seqrl.data.leaves import Leaf
 from seqrl.data.masks import leaf_mask
 from seqrl.data.naming import natural_order
 from seqrl.data.options import LogOptions
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.spaces import Space
 from seqrl.data.text import LONGEST_TEXT
 from seqrl.data.trees import Key, Tree, dotted, nest, walk
 from seqrl.errors import SeqrlError, missing_extra, newer_format

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from seqrl.data.formats.source import Source
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.leaves import Leaf
+from seqrl.data.spaces import Space
 from seqrl.data.trees import Key
 
 BOUND_COST = 64  # bytes that the two bounds of an element take as Python floats

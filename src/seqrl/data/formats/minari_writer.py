@@ -13,7 +13,8 @@ import numpy as np
 from seqrl.data.dataset import Dataset
 from seqrl.data.formats import minari_spaces
 from seqrl.data.formats.minari import MAIN_FILE, METADATA, PROBABILITIES, TUPLE_ITEM, Extras
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.leaves import Leaf
+from seqrl.data.spaces import Space
 from seqrl.data.text import as_strings
 from seqrl.data.trees import Key
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from seqrl.data.leaves import Label, Leaf
 from seqrl.data.naming import listed
-from seqrl.data.spaces import Label, Leaf, Space
+from seqrl.data.spaces import Space
 from seqrl.data.tables.scan import Block
 from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError

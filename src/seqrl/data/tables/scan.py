@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqrl.data.leaves import LARGEST_VALUE, MAX_CATEGORIES
 from seqrl.data.naming import listed, natural_order
-from seqrl.data.spaces import LARGEST_VALUE, MAX_CATEGORIES
 from seqrl.data.storage import allocate, gather
 from seqrl.data.tables import cells
 from seqrl.data.tables.table import (

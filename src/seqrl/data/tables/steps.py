@@ -7,9 +7,9 @@ import numpy as np
 from seqrl.data import fields
 from seqrl.data.boundaries import Episodes, Evidence, ends_of, find_breaks
 from seqrl.data.chunking import last_of
+from seqrl.data.leaves import LARGEST_VALUE
 from seqrl.data.missing import Gaps, Rules, settle
 from seqrl.data.naming import spelling_of
-from seqrl.data.spaces import LARGEST_VALUE
 from seqrl.data.tables.continuing import cut_at_gaps
 from seqrl.data.tables.intervals import GAP, usual_interval
 from seqrl.data.tables.log import Log

@@ -12,8 +12,9 @@ import pyarrow.compute
 from seqrl.data.chunking import CHUNK_VALUES
 from seqrl.data.dataset import Dataset
 from seqrl.data.facts import FORMAT_VERSION, Facts
+from seqrl.data.leaves import Leaf
 from seqrl.data.naming import key_of
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.spaces import Space
 from seqrl.data.storage import allocate
 from seqrl.data.tables.options import TableOptions
 from seqrl.data.tables.scan import Block, scan

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from seqrl.data.columns import Columns, find_columns, values_of
 from seqrl.data.dataset import Dataset
+from seqrl.data.leaves import Leaf
 from seqrl.data.returns import ReturnExtrapolator, running_total
 from seqrl.data.sizes import thinned
-from seqrl.data.spaces import Leaf, Space
+from seqrl.data.spaces import Space
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
 from seqrl.errors import SeqrlError

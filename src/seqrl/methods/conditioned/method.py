@@ -10,7 +10,7 @@ from torch import nn
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.known_tasks import KNOWN_TASKS
-from seqrl.data.spaces import Leaf
+from seqrl.data.leaves import Leaf
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.methods import recipe

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqrl.data.spaces import BYTE_LEVELS, LEVELS_APART, Leaf
+from seqrl.data.leaves import BYTE_LEVELS, LEVELS_APART, Leaf
 
 MEDIA_FEATURES = 128
 
