@@ -77,6 +77,26 @@ def score(data, env, seconds, seed, episodes):
     return {"steps": steps, "mean_return": float(np.mean(returns))}
 
 
+def control(data, algorithm, seed, stops):
+    """Train with the defaults. `stops` has each file to save, and after how many CPU seconds."""
+    d3rlpy.seed(seed)
+    buffer = d3rlpy.dataset.MDPDataset(**np.load(data))
+    learner = getattr(d3rlpy.algos, f"{algorithm}Config")(
+        batch_size=256,
+        observation_scaler=d3rlpy.preprocessing.StandardObservationScaler(),
+        action_scaler=d3rlpy.preprocessing.MinMaxActionScaler(),
+        reward_scaler=d3rlpy.preprocessing.StandardRewardScaler(),
+    ).create(device="cpu:0")
+    d3rlpy.algos.utility.build_scalers_with_transition_picker(learner, buffer)
+    learner.build_with_dataset(buffer)
+    start = time.process_time()
+    for file, seconds in stops.items():
+        while time.process_time() - start < seconds:
+            learner.update(buffer.sample_transition_batch(256))
+        learner.save_policy(file)
+    return {"steps": learner.grad_step}
+
+
 def speed(data, device):
     buffer = read_buffer(data)
     algorithm = build(buffer, device=device)
@@ -97,5 +117,5 @@ def load_minari(dataset_id):
 
 
 if __name__ == "__main__":
-    job = {"score": score, "speed": speed, "load_minari": load_minari}[sys.argv[1]]
+    job = {x.__name__: x for x in (score, control, speed, load_minari)}[sys.argv[1]]
     print(json.dumps(job(**json.loads(sys.argv[2]))))

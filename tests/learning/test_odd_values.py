@@ -9,7 +9,8 @@ from toy_tasks import TINY, tank_data
 import seqrl
 from seqrl.data.alignment import aligned
 from seqrl.data.spikes import without_spikes
-from seqrl.ope.dynamics import DynamicsEnsemble
+from seqrl.methods.world.logbook import Logbook
+from seqrl.ope.judge import CPU
 from seqrl.training.budget import Budget
 
 pytestmark = pytest.mark.usefixtures("no_onnx")
@@ -98,7 +99,8 @@ def test_spikes_move_nothing_in_an_estimate_and_inspect_names_them():
     )
     assert [x.data for x in found.action_errors] == ["trained on"]
     ((simulator, _),) = estimator.ensembles.values()
-    np.testing.assert_allclose(simulator.spread, DynamicsEnsemble(clean).spread, rtol=0.05)
+    scales = ([*x.pace, x.reward_spread] for x in (simulator.log, Logbook(clean, CPU)))
+    np.testing.assert_allclose(*scales, rtol=0.05)
     assert "Spikes in reward: 1, the first at episode" in str(seqrl.inspect(spiked))
 
 

@@ -7,7 +7,8 @@ from toy_tasks import TINY, episodes_of
 
 import seqrl
 from seqrl.data.windows import TransitionSampler, WindowSampler
-from seqrl.ope.dynamics import DynamicsEnsemble
+from seqrl.methods.world.dynamics import WorldModel
+from seqrl.methods.world.logbook import Logbook
 
 REWARDS = [[1, 2, 4], [8, 16]]  # the first episode terminates, and the second is cut short
 
@@ -59,5 +60,6 @@ def test_a_truncated_step_is_valued_by_what_followed_it():
 def test_the_dynamics_learn_from_final_observations():
     data = episodes_of([[1.0, 2.0]] * 8)
     data = data.replace(final_observations=data.observations[1::2] + 3)
-    changes = DynamicsEnsemble(data).standard_outcomes(torch.arange(2))[:, 0]
+    world = WorldModel(Logbook(data, torch.device("cpu")), 2, 0)
+    changes = world.outcomes(world.batch(torch.arange(2)))[:, 0]
     assert changes.tolist() == pytest.approx([-1, 1])  # of 1 and of 3, in equal numbers

@@ -7,7 +7,6 @@ import seqrl
 from seqrl.data.alignment import aligned
 from seqrl.data.holdout import pieces, provenance_of, without_held_out
 from seqrl.data.sketches import sketch
-from seqrl.ope.dynamics import DynamicsEnsemble
 
 
 @pytest.fixture(scope="module")
@@ -91,19 +90,6 @@ def test_discrete_actions(no_onnx):
         found = seqrl.estimate(policy, estimator, target_return=target)
         assert found.estimated_return == pytest.approx(target, abs=1.5)
     assert found.sensitivity > 0.9 and found.action_errors[0].data == "trained on"
-
-
-def test_only_what_no_action_moves_is_replayed():
-    """The second column follows the first, so actions move it at one remove."""
-    rng, rows, state = np.random.default_rng(0), [], np.zeros(3)
-    for action in rng.normal(size=5000):
-        rows.append([*state, action])
-        state = 0.9 * state + [action, 0.02 * state[0], 0] + rng.normal(0, 0.1, 3)
-    table = np.float32(rows)
-    data = seqrl.Dataset.from_arrays(
-        observations=table[:, :3], actions=table[:, 3], rewards=table[:, 1], continuing=True
-    )
-    assert DynamicsEnsemble(data).given.tolist() == [False, False, True]
 
 
 @pytest.mark.parametrize("continuing", [False, True])

@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add("run", metavar="START", help="Start from the policy in this folder, which stays as it is.")
     add("--env", metavar="ID", help="Explore this Gymnasium environment, such as Hopper-v4.")
     add("--task", metavar="NAME", help="Go on from this task. The default is the one that fits.")
-    add_job_arguments(parser, default_critic="on with --env")
+    add_job_arguments(parser, default_critic="With --env the default is to improve.")
     add_setting_arguments(parser, argv, "Change a setting, as in --model.round-episodes 4.")
     add_data_arguments(
         parser, "--data", about="Train on it, or with --env start the buffer from it."

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def add_job_arguments(parser: ArgumentParser, default_critic: str) -> None:
     add_flags(parser, JobOptions)
-    about = f"Learn values too, to do better than the logged actions. It is {default_critic}."
+    about = f"Improve on the logged actions, or only imitate them. {default_critic}"
     parser.add_argument("--critic", action=BooleanOptionalAction, help=about)
 
 
@@ -61,6 +61,7 @@ def job_outcome(policy: "Policy", args: Namespace) -> Outcome:
             "Trained": "{method}, {steps:,} steps in {seconds:.1f} s".format(**result),
             "Tasks": ", ".join(policy.tasks) if len(policy.tasks) > 1 else None,
             "Choice": " ".join(x for x in reasons if not x.startswith("Tried")) or None,
+            "Result": facts.get("improvement", {}).get("reason"),
             "Started from": ", ".join(starts) or None,
             "Played": played,
             "Saved": out,

@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add("--preset", choices=["paper"], help="Use the publication's settings, not our best recipe.")
     about = "The policy will run here: check its spaces, and take its time limit. A,B is two tasks."
     add("--env", metavar="ID", help=about)
-    add_job_arguments(parser, default_critic="off unless there is no data")
+    add_job_arguments(parser, default_critic="By default the evidence decides.")
     about = "For generalist and multi-game-dt, each is a task. With none, udrl learns in --env."
     add_data_arguments(parser, nargs="*", about=about)
     if any(word.startswith(("--method", f"--{MODEL}")) for word in argv):

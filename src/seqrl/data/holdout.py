@@ -8,6 +8,7 @@ from seqrl.errors import SeqrlError
 
 BLOCKS = 50  # that a continuing log is cut into
 SHORTEST_BLOCK, LONGEST_BLOCK = 20, 2000
+FOLDS = 10
 
 
 def pieces(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -17,6 +18,18 @@ def pieces(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     block = np.clip(data.steps // BLOCKS, SHORTEST_BLOCK, LONGEST_BLOCK)
     starts = np.union1d(data.starts, np.arange(0, data.steps, block))
     return starts, np.append(starts[1:], data.steps)
+
+
+def folds_of(data: Dataset) -> np.ndarray:
+    """[N] Each row's fold. The `pieces` take turns."""
+    starts, ends = pieces(data)
+    return np.repeat((np.arange(len(starts)) % FOLDS).astype(np.int8), ends - starts)
+
+
+def fold_rows(data: Dataset, fold: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of one fold, and those of all others. Where either has none, it gets every row."""
+    inside = folds_of(data) == fold % FOLDS
+    return np.flatnonzero(inside | ~inside.any()), np.flatnonzero(~inside | inside.all())
 
 
 def without_held_out(data: Dataset, share: float) -> Dataset:

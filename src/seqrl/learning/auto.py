@@ -16,8 +16,9 @@ from seqrl.methods.conditioned.auto import Auto, Candidate
 from seqrl.methods.conditioned.slimdt import SlimDT
 from seqrl.methods.contract import Method
 from seqrl.methods.recipe import scarcity
-from seqrl.ope.estimation import Estimator, Unsupported
-from seqrl.ope.model_rollouts import model_rollouts
+from seqrl.methods.world.logbook import obstacle
+from seqrl.ope.comparison import compare, paired_gain, why_not_followed
+from seqrl.ope.estimation import Estimator
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
 from seqrl.training.budget import Budget
@@ -30,11 +31,10 @@ SECONDS = 300.0  # the default budget
 MODEL_SHARE, TRIAL_SHARE, FINAL_SHARE = 0.12, 0.4, 0.35  # of the budget; the last at the least
 LONGEST = 4  # times the usual updates, given much data; a small log would be learned by heart
 EPISODES, FIRST_SEED = 12, 2**31  # in an environment, far from seeds that a user evaluates on
-CLEAR = 2.0  # standard errors that a gain must pass
-WORTHWHILE = 0.02  # and the share of the data's range
+WORTHWHILE = 0.02  # the share of the data's range that a gain must pass
 TARGETS = (0.9, 1.1)  # places in the data's range, tried beside the default
 
-Play = Callable[[Policy, Request], np.ndarray]  # independent returns, paired between calls
+Play = Callable[[Policy, Request], np.ndarray]  # returns [members, episodes], paired between calls
 
 
 def learn(datasets: Datasets, method: Method, envs: Sequence[EnvSource], job: Job) -> Policy:
@@ -139,22 +139,22 @@ class Selection:
             def in_environment(policy: Policy, request: Request) -> np.ndarray:
                 rollouts = Rollouts.of(policy, environment, request, None)
                 played = rollouts.run(range(FIRST_SEED, FIRST_SEED + EPISODES))
-                return np.array([outcome(episode, policy.task) for episode in played])
+                return np.array([[outcome(episode, policy.task) for episode in played]])
 
             return in_environment
-        budget = self._share(MODEL_SHARE, 0, 0.0)
-        try:
-            estimator = Estimator(
-                data=self.data, seed=self.job.seed, budget=budget, progress=self.job.progress
+        budget, horizon = self._share(MODEL_SHARE, 0, 0.0), self.data.time_limit
+        if not (reason := obstacle(self.data)):
+            job, data = self.job, self.data
+            estimator = Estimator(data=data, seed=job.seed, budget=budget, progress=job.progress)
+            judge = estimator.learned(data)
+            reason = why_not_followed(judge, horizon, self.job.seed)
+        if reason:
+            self._tell(
+                f"There is no environment, and trials cannot be judged without one. {reason}"
             )
-            models = estimator.ensemble(self.data)
-        except Unsupported as error:
-            self._tell(f"There is no environment, and trials cannot be judged without one. {error}")
             return None
         self._tell("There is no environment, so each trial plays in four models of the data.")
-        return lambda policy, request: model_rollouts(*models, policy, request, 0).expected.mean(
-            (0, 2)
-        )
+        return lambda *player: compare(judge, [player], horizon, self.job.seed).credited[1]
 
     def _score(self, policy: Policy, request: Request) -> np.ndarray:
         assert self.play
@@ -165,10 +165,10 @@ class Selection:
 
     def _clearly_best(self, scores: list[np.ndarray]) -> int:
         """The first, unless another beats it by more than noise can explain."""
-        gains = np.array(scores) - scores[0]
-        errors = gains.std(1, ddof=1) / gains.shape[1] ** 0.5
-        clear = gains.mean(1) > np.maximum(CLEAR * errors, WORTHWHILE * self.width)
-        return int(np.argmax(gains.mean(1) * clear))
+        gains = [paired_gain(x - scores[0]) for x in scores]
+        return int(
+            np.argmax([x.mean * (x.clear and x.mean > WORTHWHILE * self.width) for x in gains])
+        )
 
     def _explain(self, chosen: Candidate, default: Candidate, tried: bool) -> None:
         why = "no other did clearly better" if tried else "no trial could tell against the default"

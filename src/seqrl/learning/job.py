@@ -114,19 +114,29 @@ class Job(JobOptions):
             raise
 
     def snapshot(
-        self, trainer: Trainer, method: Method, tasks: Sequence[Task], origin: dict[str, Any]
+        self,
+        trainer: Trainer,
+        method: Method,
+        model: Trainable,
+        tasks: Sequence[Task],
+        origin: dict[str, Any],
     ) -> Policy:
         """The policy that the run would give if it ended now. Training goes on undisturbed."""
         with trainer.paused():
             provenance = self._provenance(trainer, origin) | {"unfinished": True}
-            return Policy.of(method, tasks, _finished_copy(trainer.model), provenance)
+            return Policy.of(method, tasks, _finished_copy(model), provenance)
 
     def finish(
-        self, trainer: Trainer, method: Method, tasks: Sequence[Task], origin: dict[str, Any]
+        self,
+        trainer: Trainer,
+        method: Method,
+        model: Trainable,
+        tasks: Sequence[Task],
+        origin: dict[str, Any],
     ) -> Policy:
         """The policy, saved if there is a folder. Call it while `running`, which holds the lock."""
-        trainer.model.finish()
-        policy = Policy.of(method, tasks, trainer.model, self._provenance(trainer, origin))
+        model.finish()
+        policy = Policy.of(method, tasks, model, self._provenance(trainer, origin))
         self.save(policy)
         return policy
 

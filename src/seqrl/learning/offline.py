@@ -1,7 +1,7 @@
 """Training on logged episodes, of one task or of several."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,8 @@ from seqrl.data.sketches import sketch
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
+from seqrl.learning.choice import imitating
+from seqrl.learning.course import EXTRA_UPDATES, Course, why_no_course
 from seqrl.learning.held_out import HeldOutLoss
 from seqrl.learning.job import Job, described
 from seqrl.learning.transfer import Transfer
@@ -21,7 +23,11 @@ from seqrl.methods.contract import Method
 from seqrl.policy.policy import Policy
 from seqrl.training import processes
 from seqrl.training.hardware import choose_device, training_on
+from seqrl.training.layout import stored_plan
 from seqrl.training.loop import Trainer
+from seqrl.training.run import OLDER_VERSIONS
+
+ADDED = {"luck": False, "noise_by_column": False}  # as runs of older formats have them
 
 Datasets = Mapping[str, Dataset]  # by the name of their task
 
@@ -48,13 +54,16 @@ def train_offline(
         name: aligned(data, parent.task) if parent else data
         for (name, data), parent in zip(datasets.items(), kin, strict=True)
     }
-    asked, (method, tasks) = method, _fitted(method, datasets)
+    asked, (method, no_course) = method, _recipe(method, datasets, job)
+    method, tasks = _fitted(method, datasets)
     tasks = transfer.adopted(tasks) if transfer else tasks
     tasks = [
         task.replace(sketch=sketch(data, [parent.task.sketch] if parent else []))
         for task, data, parent in zip(tasks, datasets.values(), kin, strict=True)
     ]
-    job = job if job.steps or job.seconds else job.replace(steps=method.updates)
+    if not (job.steps or job.seconds):
+        extra = EXTRA_UPDATES if no_course is None and not asked.updates else 0
+        job = job.replace(steps=(method.updates or 0) + extra)
 
     processes.join()
     with training_on(device, job.seed):
@@ -65,7 +74,11 @@ def train_offline(
         for model, data in zip(models, datasets.values(), strict=True):
             model.prepare(data)
         whole.capturable = all(model.capturable for model in models)
-        trainer = Trainer(whole, device)
+        course = None
+        if no_course is None:
+            (data,) = datasets.values()
+            course = Course(asked, method, whole, tasks[0], data, job)
+        trainer = Trainer(whole, device, helpers=course.helpers if course else None)
         trainer.seconds = trainer.setup = time.perf_counter() - began
         facts: dict[str, Any] = origin | {
             "data": described(*datasets.values()),
@@ -75,15 +88,39 @@ def train_offline(
         if transfer:
             facts["started_from"] = [parent and parent.task.name for parent in kin]
         held = _held_out(given, asked, envs, tasks) if job.evaluate_every and job.hold_out else {}
+
+        def policy(make: Callable[..., Policy]) -> Policy:
+            own = course.assembled(course.kept) if course else (method, whole)
+            return make(trainer, *own, tasks, facts)
+
         validation = Validation(
-            partial(job.snapshot, trainer, method, tasks, facts),
+            partial(policy, job.snapshot),
             dict(zip(datasets, envs, strict=False)),
             HeldOutLoss(trainer, method, tasks, held) if held else None,
         )
-        inputs = origin | {"data": facts["data"]["sha256"]}
+        inputs = origin | {"data": facts["data"]["sha256"], "course": course and course.asked}
         with job.running(trainer, method, inputs, validation) as report:
-            trainer.run(job, report, job.evaluate_every)
-            return job.finish(trainer, method, tasks, facts)
+            if course:
+                course.run(trainer, report)
+            else:
+                trainer.run(job, report, job.evaluate_every)
+            if course or (no_course and not getattr(method, "critic", None)):
+                chosen = course.choice if course else imitating(str(no_course))
+                facts["improvement"] = {"reason": chosen.reason, "evidence": chosen.evidence}
+            return policy(job.finish)
+
+
+def _recipe(asked: Method, datasets: Datasets, job: Job) -> tuple[Method, str | None]:
+    """The settings to start from, and why they are not trained in stages, if they are not."""
+    stored = job.out and job.resume and stored_plan(job.out)
+    if stored and stored.get("format_version") in OLDER_VERSIONS:
+        # It goes on as it began, although today's defaults may differ.
+        began = {k: (ADDED | stored["settings"]).get(k) for k, x in asked if x is None}
+        if len(datasets) > 1:  # the run records the settings of one task only
+            began = {k: x for k, x in began.items() if k in (*ADDED, "favour", "critic_discount")}
+        return asked.replace(**began) if stored.get("method") == asked.name else asked, ""
+    reason = why_no_course(asked, list(datasets.values()), job)
+    return (asked.replace(critic=False, critic_source=None) if reason is None else asked), reason
 
 
 def named(datasets: Sequence[Dataset]) -> Datasets:

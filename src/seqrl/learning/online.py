@@ -19,7 +19,7 @@ from seqrl.learning.job import Job, described, parentage
 from seqrl.learning.rounds import SEEDS, Rounds
 from seqrl.methods.conditioned.method import ReturnConditioned
 from seqrl.methods.conditioned.model import ConditionedModel
-from seqrl.methods.conditioned.settings import ENTROPY_FLOOR
+from seqrl.methods.conditioned.settings import ENTROPY_FLOOR, FAVOUR
 from seqrl.methods.contract import Method
 from seqrl.policy.policy import Policy
 from seqrl.training.layout import stored_plan
@@ -32,7 +32,12 @@ FINE_RATE = 1e-3  # a policy that is trained faster than this is too unsteady to
 def train_online(method: Method, environment: Environment, job: Job) -> Policy:
     """The first episodes are random, and count against the budget."""
     began, method, job = time.perf_counter(), _exploring(method), _with_budget(job)
-    method = method.replace(critic=method.critic is not False)
+    method = _from_steps(method.replace(critic=method.critic is not False), method.critic_source)
+    # The first episodes are random, and say nothing of those to come.
+    later = {"luck": False, "noise_by_column": False} | (
+        {"critic_discount": 0.99} if method.critic else {}
+    )
+    method = method.replace(**{k: x for k, x in later.items() if getattr(method, k) is None})
     horizon = environment.horizon or DEFAULT_STEP_CAP
     allowed = max(1, (job.env_steps or ENV_STEPS) // 2)
     episodes = max(1, min(RANDOM_EPISODES, allowed // horizon))
@@ -73,6 +78,9 @@ def finetune_online(
     method = _exploring(method.replace(**{"target_return": None} | changes))
     if "critic" not in changes and method.target_return is not None:
         method = method.replace(critic=False)
+    method = _from_steps(method, changes.get("critic_source"))
+    if method.luck and "luck" not in changes:  # exploring is what makes returns differ by skill
+        method = method.replace(luck=False, favour=changes.get("favour", FAVOUR))
     method.check_critic()
     method.check_effect()
     task = policy.task.replace(target_return=method.target_return, settings={})
@@ -106,6 +114,15 @@ def _exploring(method: Method) -> ReturnConditioned:
         )
     floor = method.entropy_floor
     return method.replace(entropy_floor=ENTROPY_FLOOR if floor is None else floor)
+
+
+def _from_steps(method: ReturnConditioned, source: str | None) -> ReturnConditioned:
+    """With an environment at hand, a critic learns from the steps that were taken."""
+    if source == "model":
+        raise SeqrlError(
+            "Learning in an environment needs no model of it. Leave out critic_source."
+        )
+    return method.replace(critic_source="log" if method.critic else None)
 
 
 def _with_budget(job: Job) -> Job:

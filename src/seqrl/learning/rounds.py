@@ -81,7 +81,7 @@ class Rounds:
                 # The buffer holds only the latest episodes.
                 task = widened(parent.task, self._task_now()) if parent else self._task_now()
                 played = {"env": self.environment.name, "env_steps": self.taken}
-                return make(trainer, method, [task], origin | played)
+                return make(trainer, method, model, [task], origin | played)
 
             envs = {self.task.name: self.environment.make}
             validation = Validation(partial(policy, job.snapshot), envs)

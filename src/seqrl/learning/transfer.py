@@ -17,6 +17,7 @@ from seqrl.errors import SeqrlError
 from seqrl.files import user_path
 from seqrl.methods.conditioned.conditions import ScalarCondition
 from seqrl.methods.contract import Method, Model
+from seqrl.methods.value.saved_critic import SavedCritic
 from seqrl.nn.parts import fixed_shapes
 from seqrl.policy.policy import Policy
 from seqrl.policy.prompting import acts_like, candidates, closest_task
@@ -119,6 +120,8 @@ def inherit(model: nn.Module, parent: nn.Module) -> None:
     own, theirs = model.state_dict(), parent.state_dict()
     if fixed_shapes(model) != fixed_shapes(parent):
         raise SeqrlError("Those settings change the network, and fine-tuning must keep its shape.")
+    if any(isinstance(part, SavedCritic) for part in parent.modules()):  # no critic is like it
+        theirs = {name: x for name, x in theirs.items() if not name.startswith("critic.")}
     model.load_state_dict({name: theirs.get(name, x) for name, x in own.items()})
 
 

@@ -89,9 +89,13 @@ class Phase:
     after_step: Callable[[], None] = lambda: None
     """For a moving average or a target network."""
 
+    @property
+    def groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
+
     @cached_property
     def parameters(self) -> list[Tensor]:
-        return [x for o in self.optimizers for group in o.param_groups for x in group["params"]]
+        return [x for group in self.groups for x in group["params"]]
 
 
 @dataclass(frozen=True)

@@ -49,15 +49,30 @@ def scripted_share(data: Dataset) -> float:
 def input_noise(data: Dataset) -> float:
     """Noise fills the space between logged states. There is more to fill when the log is short,
     and when it moves so slowly that its steps are near copies of each other."""
-    rows = thinned(data.some_transitions()[::5], data.observation_space.size)
+    pace = paces(data)
+    if not (pace >= 0).any():
+        return 0.0
+    typical = float(np.sqrt(np.mean(pace[pace >= 0] ** 2)))
+    return round(scarcity(data) * 0.025 / max(typical, 0.125), 3)
+
+
+def paces(data: Dataset) -> np.ndarray:
+    """How far each continuous column moves in a step, in its deviations. NaN if it is constant."""
+    rows = thinned(data.some_transitions(), 5 * data.observation_space.size)
     continuous = np.array(data.observation_space.categories) == 0
-    if len(rows) < 2 or not continuous.any():
-        return 0.0
+    if len(rows) < 2:
+        return np.full(continuous.sum(), np.nan)
     now, then = (data.packed_observations(x)[:, continuous] for x in (rows, rows + 1))
-    if not (varies := now.var(0) > 0).any():
-        return 0.0
-    pace = np.sqrt(np.mean((then - now).var(0)[varies] / now.var(0)[varies]))
-    return round(scarcity(data) * 0.025 / max(float(pace), 0.125), 3)
+    return (then - now).std(0) / np.where(now.std(0) > 0, now.std(0), np.nan)
+
+
+def critic_discount(data: Dataset) -> float:
+    """Values look as far ahead as the slowest column takes to move by four deviations, from 20
+    steps to 100. The nearer they look, the better a short run tells what an action did."""
+    pace = paces(data)
+    if data.terminated.any() or rewards_come_late(data) or not (pace > 0).any():
+        return 0.99
+    return round(1 - float(np.clip(pace[pace > 0].min() / 4, 0.01, 0.05)), 3)
 
 
 def scarcity(data: Dataset) -> float:

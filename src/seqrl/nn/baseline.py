@@ -33,16 +33,20 @@ class Baseline(nn.Module):
         return self.expand(x) @ self.weights + self.intercept
 
     def ignore_controlled(
-        self, x: Tensor, actions: Tensor, later: Tensor, share: float = CONTROLLED
+        self, x: Tensor, actions: Tensor, later: Tensor, share: Tensor | float = CONTROLLED
     ) -> None:
-        """Leave out inputs that `actions` move between `x` and `later`: those show skill.
+        """Leave out inputs that `actions` move from `x` to any `later` [..., N, S].
 
         What `x` alone predicts is taken off both sides first, since actions follow `x` too.
         """
         known = F.pad(self.expand(x), (0, 1), value=1.0)
-        actions, changes = (unexplained(y.double(), known.double()) for y in (actions, later - x))
-        left = unexplained(changes, actions).square().sum(0)
-        self.considered.copy_(left >= (1 - share) * changes.square().sum(0))
+        changes = (later - x).movedim(-2, 0).flatten(1)
+        both = unexplained(torch.cat([actions, changes], 1).double(), known.double())
+        actions, changes = both.split([actions.shape[1], changes.shape[1]], dim=1)
+        left, whole = (
+            y.square().sum(0).view(-1, x.shape[1]) for y in (unexplained(changes, actions), changes)
+        )
+        self.considered.copy_((left >= (1 - share) * whole).all(0))
 
     def fit(self, x: Tensor, y: Tensor, groups: Tensor) -> float:
         """Fit y [N, 1], and return the share of its variance explained on held-out `groups` [N].

@@ -11,6 +11,10 @@ from torch import Tensor, nn
 
 from seqrl.nn.attention import attend, mask_bias
 from seqrl.nn.dropout import Dropout
+from seqrl.nn.mlp import Mlp
+from seqrl.nn.parts import Removable, SelfTrained
+
+PULL_WIDTH = 96
 
 
 class Concatenation(nn.Module):
@@ -126,3 +130,24 @@ class Hybrid(nn.Module):
         conditions, gate = conditions[..., :-1], self.gate(conditions[..., -1:])
         smooth, abrupt = (part(states, conditions, mask) for part in (self.smooth, self.abrupt))
         return smooth + gate * (abrupt - smooth)
+
+
+class Pull(SelfTrained, Removable):
+    """h + u f([h; s; u]): the pull u joins the state by concatenation, in a block that it gates.
+
+    Improvement trains this block alone. So at u = 0, and under an explicit target, the policy is
+    exactly the one that imitation left.
+    """
+
+    def __init__(self, state_size: int, width: int) -> None:
+        super().__init__()
+        self.block = Mlp(width + state_size + 1, width, PULL_WIDTH)
+        nn.init.zeros_(self.block.output.weight)
+        self.emphasis = max(1.0, width / max(state_size, 1)) ** 0.5  # s weighs as much as h
+        self.reach = nn.Buffer(torch.ones(1))
+        """What a user's pull of 1 stands for. The evidence may support less than was trained."""
+
+    def forward(self, hidden: Tensor, states: Tensor, pulls: Tensor) -> Tensor:
+        """From `hidden` [n, D], `states` [n, S] and `pulls` [n, 1]."""
+        joined = torch.cat([hidden, self.emphasis * states, 4 * pulls.clamp(max=1) - 2], dim=-1)
+        return hidden + pulls * self.block(joined)

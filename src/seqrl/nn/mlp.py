@@ -22,6 +22,10 @@ class Mlp(nn.Module):
         nn.init.normal_(self.output.weight, std=0.05 / width**0.5)
         nn.init.zeros_(self.output.bias)
 
+    @property
+    def matrices(self) -> list[Tensor]:
+        return [x for x in self.hidden.parameters() if x.dim() == 2]
+
     def forward(self, x: Tensor) -> Tensor:
         x = self.embed(x)
         for layer, norm in zip(self.hidden, self.norms, strict=False):
@@ -46,23 +50,30 @@ class Mlp(nn.Module):
 class Ensemble(nn.Module):
     """Independent networks that run as one batch: [M, n, inputs] to [M, n, outputs]."""
 
-    def __init__(self, members: int, inputs: int, outputs: int, width: int, layers: int) -> None:
+    def __init__(
+        self, members: int, inputs: int, outputs: int, width: int, layers: int, normed: bool = False
+    ) -> None:
+        """If `normed`, outputs stay bounded far from the data, which keeps bootstrapping stable."""
         super().__init__()
+        self.normed = normed
         shapes = list(pairwise([inputs, *[width] * (layers + 1), outputs]))
         self.weights = nn.ParameterList(torch.randn(members, i, o) / i**0.5 for i, o in shapes)
         self.biases = nn.ParameterList(torch.zeros(members, 1, o) for _, o in shapes)
         self.weights[-1].data *= 0.05
 
     @property
-    def hidden(self) -> list[Tensor]:
+    def matrices(self) -> list[Tensor]:
         return list(self.weights)[1:-1]
 
     def forward(self, x: Tensor) -> Tensor:
         first, *middle, last = zip(self.biases, self.weights, strict=True)
         x = F.silu(torch.baddbmm(first[0], x, first[1]))
         for bias, weight in middle:
-            x = x + F.silu(torch.baddbmm(bias, x, weight))
-        return torch.bmm(x, last[1]).float() + last[0]
+            x = x + F.silu(torch.baddbmm(bias, self._norm(x), weight))
+        return torch.bmm(self._norm(x), last[1]).float() + last[0]
+
+    def _norm(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, x.shape[-1:]) if self.normed else x
 
 
 def _back_through(norm: Any, x: Tensor, slope: Tensor) -> Tensor:
@@ -79,6 +90,6 @@ def _back_through(norm: Any, x: Tensor, slope: Tensor) -> Tensor:
 
 
 def hidden_matrices(module: nn.Module) -> list[Tensor]:
-    """Those of every `Mlp` in `module`, which Muon can train."""
-    networks = (part for part in module.modules() if isinstance(part, Mlp))
-    return [x for network in networks for x in network.hidden.parameters() if x.dim() == 2]
+    """Those of every `Mlp` and `Ensemble` in `module`, which Muon can train."""
+    networks = (part for part in module.modules() if isinstance(part, Mlp | Ensemble))
+    return [x for network in networks for x in network.matrices]

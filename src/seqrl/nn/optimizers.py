@@ -11,12 +11,12 @@ from seqrl.nn.precision import fast_dtype
 
 
 def optimizers(
-    weights: Iterable[Tensor], hidden: Iterable[Tensor], rate: float, decay: float
+    weights: Iterable[Tensor], hidden: Iterable[Tensor], rate: float, decay: float, rounds: int = 5
 ) -> list[torch.optim.Optimizer]:
     """Muon for the `hidden` matrices, and AdamW for the other `weights`. Frozen ones get none."""
     hidden = [matrix for matrix in hidden if matrix.requires_grad]
     others = [x for x in weights if x.requires_grad and all(x is not matrix for matrix in hidden)]
-    return [adamw(others, rate, decay), *([Muon(hidden, rate, decay)] if hidden else [])]
+    return [adamw(others, rate, decay), *([Muon(hidden, rate, decay, rounds)] if hidden else [])]
 
 
 def matrices(module: Any) -> list[Tensor]:
@@ -93,7 +93,10 @@ class Muon(torch.optim.Optimizer):
     several times faster. Updates are scaled to AdamW's size, so both take the same learning rate.
     """
 
-    def __init__(self, matrices: Iterable[Tensor], rate: float, decay: float) -> None:
+    def __init__(
+        self, matrices: Iterable[Tensor], rate: float, decay: float, rounds: int = 5
+    ) -> None:
+        self.rounds = rounds
         by_shape: dict[tuple[int, ...], list[Tensor]] = {}
         for matrix in matrices:
             by_shape.setdefault((*matrix.shape[:-2], *sorted(matrix.shape[-2:])), []).append(matrix)
@@ -113,7 +116,8 @@ class Muon(torch.optim.Optimizer):
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
             momentum = state["momentum"].lerp_(gradients, 1 - group["momentum"])
-            updates = _orthogonalise(gradients.lerp_(momentum, group["momentum"]).flatten(0, -3))
+            ahead = gradients.lerp_(momentum, group["momentum"])
+            updates = _orthogonalise(ahead.flatten(0, -3), self.rounds)
             updates = updates.float().view_as(gradients)
             updates *= 0.2 * updates.shape[-1] ** 0.5 * rate
             kept = 1 - rate * group["weight_decay"]
@@ -126,10 +130,10 @@ def _wide(matrix: Tensor) -> Tensor:
     return matrix.mT if matrix.shape[-2] > matrix.shape[-1] else matrix
 
 
-def _orthogonalise(x: Tensor) -> Tensor:
-    """Five Newton-Schulz steps on a batch of wide matrices."""
+def _orthogonalise(x: Tensor, rounds: int) -> Tensor:
+    """Newton-Schulz steps on a batch of wide matrices."""
     x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(fast_dtype(x.device))
-    for _ in range(5):
+    for _ in range(rounds):
         gram = x @ x.mT
         x = torch.baddbmm(
             x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445

@@ -1,69 +1,82 @@
-"""How far a learned model of a task can be believed, judged on what its members have not seen."""
+"""How far a world model can be believed, judged on episodes that it has not seen."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from seqrl.data.chunking import rows_of
-from seqrl.data.holdout import pieces
-from seqrl.data.sizes import MOST_TERMS, thinned, within_a_sample
+from seqrl.data.holdout import FOLDS, pieces
+from seqrl.data.sizes import MOST_TERMS, within_a_sample
+from seqrl.methods.world.dynamics import NEGLIGIBLE, WorldModel
 from seqrl.nn.baseline import unexplained
-from seqrl.ope.dynamics import FOLDS, MEMBERS, DynamicsEnsemble
 
-CHECKED_ROWS = 50_000
-NEGLIGIBLE = 0.1  # disagreement, in deviations of a step's change
-ROUGH = 0.02  # its median, past which predicted failures have proved unreliable
+CHECKED_ROWS = 10_000
+ROUGH = 0.05  # the members' median disagreement, in deviations of a step's change
 CONFOUNDED = 0.4  # the share of the errors' variance that follows the actions
+CONFOUNDING = (
+    "The same action has one effect within episodes and another between them, so whoever acted "
+    "knew something that is not logged. Add it to the observations."
+)
 
 
 class ModelDiagnostics(NamedTuple):
-    usual_disagreement: float
-    """Logged steps seldom exceed this disagreement."""
-    rough: bool
-    """If so, small errors can add up to a failure that the real task would not have."""
+    roughness: float
+    """This is the members' median disagreement."""
     explained: float
     """The predicted rewards account for this share of the variance in returns."""
     confounded: bool
     """If so, the errors follow the actions within episodes."""
 
+    @property
+    def rough(self) -> bool:
+        """If so, small errors add up to episodes that the real task would not have."""
+        return self.roughness > ROUGH
+
     @classmethod
     @torch.no_grad()
-    def of(cls, ensemble: DynamicsEnsemble) -> Self:
-        data, (starts, ends) = ensemble.data, pieces(ensemble.data)
-        width = MEMBERS * ensemble.step_size
-        disagreement = ensemble.disagreement(ensemble.logged(thinned(data.some_rows()[::5], width)))
-        checked = within_a_sample(CHECKED_ROWS, 2 * ensemble.step_size)
-        held_out = np.flatnonzero(np.arange(len(starts)) % FOLDS < MEMBERS)
-        held_out = held_out[:: max(1, data.steps // (2 * checked)) | 1]  # odd, to meet every member
-        lengths = np.minimum(ends - starts, checked // MEMBERS)[held_out]
-        rows = torch.from_numpy(rows_of(starts[held_out], lengths))
-        owners = torch.from_numpy(np.repeat(np.arange(len(held_out)), lengths))
-        members = torch.from_numpy(held_out % FOLDS)[owners]
-        predictions = ensemble.logged(rows.numpy()).means[members, torch.arange(len(rows))]
-        errors = (ensemble.standard_outcomes(rows) - predictions) * (ensemble.spread > 0)
-        errors[:, :-1] *= ensemble.goes_on[rows, None]
+    def of(cls, world: WorldModel) -> Self:
+        log, (starts, ends) = world.log, pieces(world.log.data)
+        checked = within_a_sample(CHECKED_ROWS, world.count * log.step_size)
+        # Few pieces cannot show how returns vary, so then those that one member skipped join in.
+        folds = (np.arange(len(starts)) - world.fold) % FOLDS
+        chosen = np.flatnonzero(folds <= world.count * ((folds == 0).sum() < FOLDS))
+        chosen = chosen[:: max(1, int((ends - starts)[chosen].sum()) // checked)]
+        lengths = np.minimum(ends - starts, max(1, checked // 4))[chosen]
+        rows = torch.from_numpy(rows_of(starts[chosen], lengths))
+        owners = torch.from_numpy(np.repeat(np.arange(len(chosen)), lengths))
+        members = torch.from_numpy(np.maximum(folds[chosen] - 1, 0))[owners]
+
+        def check(rows: Tensor, members: Tensor) -> tuple[Tensor, ...]:
+            """The errors, those made without the history, and the disagreement."""
+            batch, own = world.batch(rows), (members, torch.arange(len(rows)))
+            guesses = world.guess(batch), world.guess(batch, torch.zeros(len(rows), 1))
+            known = F.pad(
+                batch.transitions.observed[:, None] & world.predicted[:-1], (0, 1), value=1
+            )
+            errors = ((world.outcomes(batch) - x.means[own]) * known for x in guesses)
+            return *errors, world.disagreement(guesses[0])
+
+        parts = map(check, rows.split(world.chunk), members.split(world.chunk))
+        errors, blind, disagreement = map(torch.cat, zip(*parts, strict=True))
 
         def totals(x: Tensor) -> Tensor:
-            return x.new_zeros(len(held_out), *x.shape[1:]).index_add(0, owners, x)
+            return x.new_zeros(len(chosen), *x.shape[1:]).index_add(0, owners, x)
 
         def within(x: Tensor) -> Tensor:
             return x - (totals(x) / torch.from_numpy(lengths)[:, None])[owners]
 
-        unit, returns = float(ensemble.spread[-1]), totals(ensemble.rewards[rows].double())
+        unit, returns = log.reward_spread, totals(log.transitions.rewards[rows].double())
         missed = float(totals(errors[:, -1]).square().mean()) * unit**2
         variance = max(float(returns.var(correction=0)), (0.05 * unit * lengths.mean()) ** 2)
 
-        actions = within(ensemble.encode_action(ensemble.sampler.actions_at(rows)))
-        errors = within(errors).double()
+        actions = within(log.encode_action(log.sampler.actions_at(rows)))
+        # From earlier actions, a model would guess the very cause that is looked for.
+        errors = within(blind).double()
         whole = errors.square().mean(0)
         followed = whole - unexplained(errors, actions.double()).square().mean(0)
-        chance = min(actions.shape[1], MOST_TERMS) / max(1, len(rows) - len(held_out))
+        chance = min(actions.shape[1], MOST_TERMS) / max(1, len(rows) - len(chosen))
         suspect = (followed > (CONFOUNDED + 3 * chance) * whole) & (followed > NEGLIGIBLE**2)
-        return cls(
-            usual_disagreement=max(NEGLIGIBLE, float(disagreement.quantile(0.99))),
-            rough=float(disagreement.median()) > ROUGH,
-            explained=1 - missed / variance if variance else 1.0,
-            confounded=bool(suspect.any()),
-        )
+        return cls(float(disagreement.median()), 1 - missed / variance, bool(suspect.any()))

@@ -1,13 +1,11 @@
 """Judging a policy from logs alone."""
 
-import math
 import os
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import NonNegativeInt
 from safetensors import SafetensorError
 
@@ -18,10 +16,11 @@ from seqrl.data.storage import cache_folder
 from seqrl.data.task import logged_outcomes
 from seqrl.errors import SeqrlError
 from seqrl.files import write_atomically
-from seqrl.ope.diagnostics import ModelDiagnostics
-from seqrl.ope.dynamics import DynamicsEnsemble
+from seqrl.methods.world.logbook import Logbook, obstacle
+from seqrl.ope.diagnostics import CONFOUNDING, ModelDiagnostics
 from seqrl.ope.fidelity import Fidelity, fidelity
-from seqrl.ope.model_rollouts import model_rollouts
+from seqrl.ope.judge import CPU, Judge
+from seqrl.ope.model_returns import model_returns
 from seqrl.policy.commands import target_of
 from seqrl.policy.policy import Policy, as_policy
 from seqrl.policy.prompting import closest_task
@@ -34,8 +33,6 @@ from seqrl.training.loop import Trainer
 from seqrl.training.progress import progress_bar
 from seqrl.version import __version__, versions
 
-FEWEST_STEPS, FEWEST_EPISODES, MOST_UPDATES = 500, 5, 8000
-MOST_CATEGORIES = 1000  # each is an input and an output of every network
 EXPLAINED = 0.25  # the least share of the variance in returns that the model must account for
 NEGLIGIBLE = 0.1  # a distance between actions that counts as none
 EARLY = 0.8  # of the length of a good episode
@@ -84,18 +81,19 @@ class Estimator(Record):
         return Log.of(self.data)
 
     @cached_property
-    def ensembles(self) -> dict[str, tuple[DynamicsEnsemble, ModelDiagnostics]]:
+    def ensembles(self) -> dict[str, tuple[Judge, ModelDiagnostics]]:
         """They are kept by the fingerprint of the data, as a policy reads it and lays it out."""
         return {}
 
-    def ensemble(
-        self, data: Dataset, off_policy: bool = True
-    ) -> tuple[DynamicsEnsemble, ModelDiagnostics]:
+    def ensemble(self, data: Dataset, off_policy: bool = True) -> tuple[Judge, ModelDiagnostics]:
         """Raise `Unsupported` if the data cannot judge a policy, which `off_policy` says acts
         unlike the log."""
         _check_data(data, off_policy)
         if (key := data.fingerprint) not in self.ensembles:
-            self.ensembles[key] = (learned := self._learned(data)), ModelDiagnostics.of(learned)
+            self.ensembles[key] = (
+                (learned := self.learned(data)),
+                ModelDiagnostics.of(learned.world),
+            )
         ensemble, diagnostics = self.ensembles[key]
         if (explained := diagnostics.explained) < EXPLAINED:
             raise Unsupported(
@@ -103,16 +101,12 @@ class Estimator(Record):
                 "differences between returns. Log whatever else the rewards depend on."
             )
         if diagnostics.confounded:
-            raise Unsupported(
-                "The same action has one effect within episodes and another between them, so "
-                "whoever acted knew something that is not logged. Add it to the observations."
-            )
+            raise Unsupported(CONFOUNDING)
         return ensemble, diagnostics
 
-    def _learned(self, data: Dataset) -> DynamicsEnsemble:
-        device, updates = torch.device("cpu"), min(MOST_UPDATES, round(15 * math.sqrt(data.steps)))
-        with training_on(device, self.seed):
-            ensemble, kept = DynamicsEnsemble(data), None
+    def learned(self, data: Dataset) -> Judge:
+        with training_on(CPU, self.seed):
+            ensemble, kept = Judge(Logbook(data, CPU)), None
             with suppress(OSError, SeqrlError, SafetensorError):  # it is only a cache
                 if self.cache and not self.budget:
                     name = f"{data.fingerprint}-{self.seed}-{__version__}"
@@ -120,8 +114,10 @@ class Estimator(Record):
                     load_weights(ensemble, kept.read_bytes())
                     return ensemble
             with progress_bar(self.progress) as show:
-                budget, about = self.budget or Budget(steps=updates), "learning a model of the task"
-                Trainer(ensemble, device).run(budget, lambda spent, _: show(spent, about))
+                budget = self.budget or Budget(steps=ensemble.usual_updates)
+                about = "learning a model of the task"
+                Trainer(ensemble, CPU).run(budget, lambda spent, _: show(spent, about))
+            ensemble.finish()
         with suppress(OSError):
             if kept:
                 kept.parent.mkdir(exist_ok=True)
@@ -168,12 +164,12 @@ class Estimator(Record):
         outcomes: np.ndarray,
     ) -> tuple[float, tuple[float, float]]:
         ensemble, diagnostics = self.ensemble(data, off_policy=measured.deviation > NEGLIGIBLE)
-        played = model_rollouts(ensemble, diagnostics, policy, request, self.seed)
+        played = model_returns(ensemble, policy, request, self.seed)
         width = np.ptp(outcomes)
         value, (low, high) = float(played.expected.mean()), played.bounds(width)
         errors = measured.action_errors[-1]
         # Where all logged returns are alike, the rewards give the scale instead.
-        steady = float(ensemble.spread[-1]) * (1 if data.continuing else data.typical_length)
+        steady = ensemble.log.reward_spread * (1 if data.continuing else data.typical_length)
         if errors.policy > max(NEGLIGIBLE, UNDERFIT * errors.linear_fit):
             # Shown actions unlike any logged, a model tends to carry on as the log did.
             worst = min(value, float(outcomes.min()))
@@ -236,22 +232,8 @@ def _good_length(data: Dataset, request: Request) -> float:
 
 
 def _check_data(data: Dataset, off_policy: bool) -> None:
-    if data.rewards is None:
-        raise Unsupported("The data has no rewards.")
-    if data.observation_space.media:
-        raise Unsupported("The model behind an estimate cannot predict images or text.")
-    if data.legal_actions is not None and not data.legal_actions.all():
-        raise Unsupported("The model behind an estimate cannot predict which actions are legal.")
-    if (count := sum(data.observation_space.categories)) > MOST_CATEGORIES:
-        raise Unsupported(
-            f"The observation has {count:,} categories in all, and the model behind an estimate "
-            f"can predict {MOST_CATEGORIES:,}. Leave out columns such as ids."
-        )
-    if data.steps < FEWEST_STEPS or (data.episodes < FEWEST_EPISODES and not data.continuing):
-        raise Unsupported(
-            f"{data.steps:,} steps in {data.episodes:,} episodes are too few to learn the task "
-            f"from. It takes {FEWEST_STEPS} steps and {FEWEST_EPISODES} episodes at the least."
-        )
+    if reason := obstacle(data):
+        raise Unsupported(reason)
     if off_policy and (fixed := fixed_actions(data)):
         raise Unsupported(
             f"In this log, {', '.join(fixed[:5])} always follows from the observation, so it never "

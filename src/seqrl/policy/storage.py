@@ -11,8 +11,8 @@ from seqrl.errors import SeqrlError, newer_format
 from seqrl.files import check_not_input, read_own_json, write_atomically
 from seqrl.records import Record
 
-FORMAT_VERSION = 2
-OLDER_VERSIONS = (1,)  # their tasks lack fields that have defaults
+FORMAT_VERSION = 3
+OLDER_VERSIONS = (1, 2)  # they lack fields that have defaults
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 GRAPH = "actor-{task}-{key}.onnx"
 ANY_KEY = "[0-9a-f]" * 16

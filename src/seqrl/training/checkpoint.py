@@ -1,5 +1,7 @@
 """All that a run needs to go on as if it had never stopped, in one safetensors file."""
 
+import re
+from itertools import islice
 from pathlib import Path
 
 import safetensors.torch
@@ -15,6 +17,7 @@ from seqrl.training.layout import CHECKPOINT
 from seqrl.training.loop import Trainer
 
 EXTRA = "extra/"
+SAVED_CRITIC = "critic.twins."  # marks a run of format 1 or 2 that had a critic
 
 
 def save_checkpoint(trainer: Trainer, path: Path, policy: Policy | None = None) -> None:
@@ -45,10 +48,14 @@ def load_checkpoint(trainer: Trainer, content: bytes) -> None:
     try:
         tensors = safetensors.torch.load(content)
         learned = {f"model/{name}" for name in trainer.model.state_dict()}
-        for name, tensor in _model_tensors(trainer).items():
+        own, optimizers = _model_tensors(trainer), _optimizers(trainer)
+        if any(SAVED_CRITIC in name for name in tensors):  # the policy goes on, with a new critic
+            own = {name: x for name, x in own.items() if not re.search(r"\b(critic|pull)\.", name)}
+            optimizers = dict(islice(optimizers.items(), len(trainer.phases[0].optimizers)))
+        for name, tensor in own.items():
             if name in tensors or name in learned:  # a constant is rebuilt, and need not be there
                 tensor.copy_(tensors[name])
-        for prefix, optimizer in _optimizers(trainer).items():
+        for prefix, optimizer in optimizers.items():
             state: dict[int, dict[str, Tensor]] = {}
             for key in (key for key in tensors if key.startswith(prefix)):
                 index, name = key.removeprefix(prefix).split("/")
@@ -71,8 +78,11 @@ def load_checkpoint(trainer: Trainer, content: bytes) -> None:
 
 
 def _model_tensors(trainer: Trainer) -> dict[str, Tensor]:
-    named = (*trainer.model.named_parameters(), *trainer.model.named_buffers())
-    return {f"model/{name}": tensor for name, tensor in named}
+    return {
+        f"{owner}/{name}": tensor
+        for owner, part in {"model": trainer.model, **trainer.helpers}.items()
+        for name, tensor in (*part.named_parameters(), *part.named_buffers())
+    }
 
 
 def _optimizers(trainer: Trainer) -> dict[str, torch.optim.Optimizer]:

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,25 +22,39 @@ REPORT_EVERY = 50  # updates, or each second; only then does the host wait for a
 Metrics = dict[str, float]
 
 
-class Trainer:
-    """Updates a prepared model, whatever its method."""
+class Stage(NamedTuple):
+    """What trains while the share of the budget that is spent runs from `start` to `end`."""
 
-    def __init__(self, model: Trainable, device: torch.device, float32: bool = False) -> None:
-        self.model, self.device, self.phases = model.train(), device, model.phases()
+    part: Trainable
+    start: float = 0.0
+    end: float = 1.0
+
+
+class Trainer:
+    """Updates a prepared model, whatever its method. `helpers` train in stages of their own."""
+
+    def __init__(
+        self,
+        model: Trainable,
+        device: torch.device,
+        float32: bool = False,
+        helpers: Mapping[str, Trainable] | None = None,
+    ) -> None:
+        self.model, self.device, self.helpers = model.train(), device, helpers or {}
+        self._phases_of = {part: part.phases() for part in (model, *self.helpers.values())}
+        self.phases = [phase for own in self._phases_of.values() for phase in own]
         self.dtype = torch.float32 if float32 else fast_dtype(device)
         self.steps = 0
         self.seconds = self.setup = 0.0  # in all, and before the first update
         self.extras: dict[str, Tensor] = {}  # whatever else a checkpoint must bring back
-        self._rates = [
-            (phase.schedule, group, float(group["lr"]))
-            for phase in self.phases
-            for optimizer in phase.optimizers
-            for group in optimizer.param_groups
-        ]
+        self._peaks = {id(x): float(x["lr"]) for phase in self.phases for x in phase.groups}
         self._paused = 0.0
-        self._sums: dict[str, Tensor] = {}
-        self._losses = list(map(processes.synchronised, self.phases))
-        replay = device.type == "cuda" and model.capturable and place()[1] == 1
+        self._enter(model)
+
+    def _enter(self, part: Trainable) -> None:
+        self._part, self._sums = part, dict[str, Tensor]()
+        self._losses = [(x, processes.synchronised(x)) for x in self._phases_of[part]]
+        replay = self.device.type == "cuda" and part.capturable and place()[1] == 1
         self._replayed = Replayed() if replay else None
 
     def clock(self) -> float:
@@ -55,31 +70,41 @@ class Trainer:
         self._paused += self.clock() - stopped
 
     def run(
-        self, budget: Budget, report: Callable[[float, Metrics], None], every: int | None = None
+        self,
+        budget: Budget,
+        report: Callable[[float, Metrics], None],
+        every: int | None = None,
+        stage: Stage | None = None,
     ) -> None:
-        """Train until the budget is spent, reporting the share spent and the recent metrics.
+        """Train until the budget or the `stage` ends, reporting the share spent and the metrics.
 
         There is also a report at each multiple of `every` updates.
         """
+        part, start, end = stage or Stage(self.model)
+        if part is not self._part:
+            self._enter(part)
         self.setup, self.seconds = map(processes.agreed, (self.setup, self.seconds))
         began, reported_at, reported = self.clock() - self.seconds, self.seconds, self.steps
         spent = budget.spent(self.steps, self.seconds, self.setup)
-        while spent < 1:
+        while spent < end:
             # The middle of the update, so that neither the first nor the last has a rate of zero.
-            self.update(budget.spent(self.steps + 0.5, self.seconds, self.setup))
+            middle = budget.spent(self.steps + 0.5, self.seconds, self.setup)
+            self.update(min(1, max(0, middle - start) / (end - start)))
             self.seconds = processes.agreed(self.clock() - began)
             spent = budget.spent(self.steps, self.seconds, self.setup)
             due = any(self.steps % x == 0 for x in (REPORT_EVERY, every) if x)
-            if due or self.seconds > reported_at + 1 or spent >= 1:
+            if due or self.seconds > reported_at + 1 or spent >= end:
                 report(min(spent, 1), self.metrics(self.steps - reported))
                 reported_at, reported = self.seconds, self.steps
 
     def update(self, spent: float) -> None:
-        for schedule, group, peak in self._rates:
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(peak * schedule(spent))
-            else:
-                group["lr"] = peak * schedule(spent)
+        for phase, _ in self._losses:
+            for group in phase.groups:
+                rate = self._peaks[id(group)] * phase.schedule(spent)
+                if isinstance(group["lr"], Tensor):
+                    group["lr"].fill_(rate)
+                else:
+                    group["lr"] = rate
         if self._replayed:
             self._replayed(self._run_phases)
         else:
@@ -87,11 +112,11 @@ class Trainer:
         self.steps += 1
 
     def _run_phases(self) -> None:
-        batch = self.model.sample()
-        for index, phase in enumerate(self.phases):
+        batch = self._part.sample()
+        for index, (phase, loss_of) in enumerate(self._losses):
             mixed = self.dtype != torch.float32
             with torch.autocast(self.device.type, self.dtype, enabled=mixed, cache_enabled=False):
-                loss, metrics = self._losses[index](batch)
+                loss, metrics = loss_of(batch)
             for parameter in phase.parameters:
                 parameter.grad = None
             loss.backward()
@@ -113,7 +138,7 @@ class Trainer:
         means = {name: float(mean_of(total)) / count for name, total in self._sums.items()}
         for total in self._sums.values():
             total.zero_()
-        size = torch.nn.utils.get_total_norm(self.model.parameters(), foreach=True).item()
+        size = torch.nn.utils.get_total_norm(self._part.parameters(), foreach=True).item()
         if not all(map(math.isfinite, (size, *means.values()))):
             raise SeqrlError(
                 f"Training diverged: the loss stopped being finite by step {self.steps}, so no "

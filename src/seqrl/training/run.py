@@ -28,7 +28,7 @@ from seqrl.training.checkpoint import load_checkpoint, save_checkpoint
 from seqrl.training.layout import CHECKPOINT, METRICS, PLAN, TENSORBOARD, stored_plan
 from seqrl.training.loop import Metrics, Trainer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION, OLDER_VERSIONS = 3, (1, 2)
 EARLIER = ".old"  # marks the files of a run that is being replaced
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.01  # the most of a run's time that goes on checkpoints
@@ -152,7 +152,7 @@ def tensorboard_log(folder: Path, trainer: Trainer) -> Iterator[Callable[[Metric
 
 
 def _check_same(folder: Path, stored: dict[str, Any], plan: dict[str, Any]) -> None:
-    if (version := stored.get("format_version")) not in (1, FORMAT_VERSION):
+    if (version := stored.get("format_version")) not in (*OLDER_VERSIONS, FORMAT_VERSION):
         raise newer_format(folder, version, FORMAT_VERSION)
     if stored.get("data") != plan["data"]:
         raise OtherRun(

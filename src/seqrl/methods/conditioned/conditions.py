@@ -48,6 +48,10 @@ class Condition(nn.Module):
         """The conditions [B, K, C] that a batch trains on."""
         return labels
 
+    def automatic(self, windows: Windows, sampler: WindowSampler) -> Tensor:
+        """[B, K, C] The conditions that `step` would give these steps, had the user no target."""
+        return windows.labels
+
     def loss(self, windows: Windows, states: Tensor) -> Tensors:
         """Losses [B, K] of its own, by name."""
         return {}
@@ -95,6 +99,9 @@ class ScalarCondition(Condition):
         if self.training and (noise := self.returns.return_noise):
             return labels + noise * normal_like(labels[:, :1])
         return labels
+
+    def automatic(self, windows: Windows, sampler: WindowSampler) -> Tensor:
+        return self.encode(self.ambition, 1.0).expand_as(windows.labels[..., :1])
 
     def encode(self, values: Tensor, automatic: Tensor | float = 0.0) -> Tensor:
         """A user's target is never clipped, but levels off past the range. Ours stays within it."""
@@ -193,11 +200,22 @@ class Return(ScalarCondition):
             scores = values[data.starts]
         openings = values[data.starts[reliable]]
         low, high, ambition = np.quantile(values[rows], [0.01, 0.99, 0.95])
-        self.ambition.fill_(openings.max() if self.baseline is None else ambition)
+        ambition = openings.max() if self.baseline is None else ambition
+        self.ambition.fill_(np.median(values[rows]) if self.returns.luck else ambition)
         labels = self.label(data, values, min(low, openings.min()), max(high, openings.max()))
         if not (favour := self.returns.favour):
             return labels, None
         return labels, np.repeat(favoured(scores, scores[episodes], favour), data.lengths)
+
+    def automatic(self, windows: Windows, sampler: WindowSampler) -> Tensor:
+        aim = super().automatic(windows, sampler)
+        if self.baseline is not None or self.returns.luck:
+            return aim
+        if self.as_rate:  # a policy that falls behind asks for more
+            return aim + (2 - aim).relu() * torch.rand_like(aim[:, :1])
+        openings = sampler.starts[sampler.episodes_of(windows.rows)]
+        earned = sampler.take(sampler.labels, openings) - windows.labels
+        return (aim - earned[..., :1]).clamp(-2, 2)
 
     def _fit_conversion(self, totals: np.ndarray, discounted: np.ndarray) -> None:
         """Users ask for a total. A line through the episodes turns it into a discounted return."""
@@ -223,6 +241,8 @@ class Return(ScalarCondition):
         if self.baseline is not None:
             given = self.circumstances(features[:, : self.inputs_size - 1], steps_left)
             value = torch.where(automatic, self.ambition, value - self.baseline(given))
+        elif self.returns.luck:
+            value = torch.where(automatic, self.ambition, value)
         elif self.as_rate:  # being ahead of the data's best is no reason to slow down
             value = torch.where(automatic, torch.maximum(value, self.ambition), value)
         return self.encode(value, inputs["automatic"]), {"remaining": remaining}
@@ -249,7 +269,7 @@ class RewardAhead(ScalarCondition):
         low, high, ambition = np.quantile(values[rows], [0.005, 0.995, 0.95])
         if low == ambition:  # rewards so rare that the quantiles miss them
             low, high, ambition = values.min(), values.max(), values.max()
-        self.ambition.fill_(ambition)
+        self.ambition.fill_(np.median(values[rows]) if self.returns.luck else ambition)
         labels = self.label(data, values, low, high)
         if not self.returns.favour:
             return labels, None

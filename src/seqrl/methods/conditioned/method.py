@@ -27,11 +27,12 @@ from seqrl.methods.conditioned.settings import (
 from seqrl.methods.contract import Model
 from seqrl.methods.settings import Blocks, Needs, Rules, Trained
 from seqrl.methods.value.critic import Critic
+from seqrl.methods.value.saved_critic import SavedCritic
 from seqrl.nn.backbones import Backbone
 from seqrl.nn.encoders import ENCODERS, MEDIA_FEATURES, VectorEncoder
 from seqrl.nn.heads import HEADS, Head
 from seqrl.nn.heads.regression import EntropyFloor, Regression
-from seqrl.nn.injectors import AdaptiveNorm, Concatenation, CrossAttention, Hybrid, Product
+from seqrl.nn.injectors import AdaptiveNorm, Concatenation, CrossAttention, Hybrid, Product, Pull
 
 OPEN_HOOKS = ("build_backbone", "build_injector", "build_encoder", "build_head")
 LONG_CONTEXT = 8  # steps, for a backbone whose reach has no end
@@ -91,6 +92,7 @@ class Conditioned(Sequencing, Blocks, Trained):
         return {
             "width": lambda: width,
             "context": lambda: self.replace(width=width, context=LONG_CONTEXT)._fitting_context(),
+            "noise_by_column": lambda: self.input_noise is None,
             "timestep_embedding": lambda: recipe.scripted_share(data) > 0.25,
         }
 
@@ -127,6 +129,7 @@ class Conditioned(Sequencing, Blocks, Trained):
             task,
             Layout(*(self.chosen(field) for field in Layout._fields)),
             self.training_setup,
+            noise_by_column=bool(self.noise_by_column),
             encode=encode,
             encoders=encoders,
             head=head,
@@ -140,11 +143,20 @@ class Conditioned(Sequencing, Blocks, Trained):
             if not isinstance(head, Regression):
                 raise SeqrlError("The critic and entropy_floor need a head that predicts a mean.")
             if self.critic:
-                discount, pull = self.critic_discount, self.critic_pull
-                model.critic = Critic(state_size, head.encode, discount, pull)
+                model.strength = self.critic_pull
+                if self.critic_source:
+                    model.pull, model.critic = self.build_critic(model)
+                else:
+                    model.critic = SavedCritic(
+                        state_size, head.encode, self.chosen("critic_discount")
+                    )
             if self.entropy_floor is not None:
                 model.floor = EntropyFloor(self.entropy_floor, self.choice_entropy)
         return model
+
+    def build_critic(self, model: ConditionedModel) -> tuple[Pull, Critic]:
+        size, discount = model.sizes[0], self.chosen("critic_discount")
+        return Pull(size, self.chosen("width")), Critic(size, model.head.encode, discount)
 
     def build_backbone(self) -> Backbone:
         tokens = self.tokens_per_step
@@ -192,14 +204,24 @@ class ReturnConditioned(Online, Improvement, Returns, Conditioned):
 
     acting_fields: ClassVar[tuple[str, ...]] = ("critic_pull",)
     needs_episodes: ClassVar[bool] = False
+    improves_unasked: ClassVar[bool] = False
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         target = KNOWN_TASKS[task].paper_target if task in KNOWN_TASKS else None
         return cls.as_preset(task, PAPER, PAPER_RETURN, critic=False, target_return=target)
 
+    @property
+    def may_improve(self) -> bool:
+        """Whether it has a critic, or training is to decide on one."""
+        tries = self.improves_unasked and self.target_return is None
+        return bool(self.critic or (self.critic is None and (tries or self.critic_source)))
+
+    def needs(self, datasets: Sequence[Dataset]) -> Needs:
+        yield "critic_pull critic_discount critic_source", "the critic", self.may_improve
+
     def check_critic(self) -> None:
-        if self.critic and self.target_return is not None:
+        if self.may_improve and self.target_return is not None:
             raise SeqrlError(
                 "The critic acts only when there is no target, and target_return sets one for "
                 "good. Leave out one of them (--model.target-return none)."
@@ -210,7 +232,13 @@ class ReturnConditioned(Online, Improvement, Returns, Conditioned):
         self.check_rewards(data)
         if data.continuing and self.needs_episodes:
             raise SeqrlError(f"{self.name} needs episodes, and this task never ends. Use slimdt.")
-        return {"critic": lambda: False}  # offline, its gain is too uneven to impose
+        # Left open, `learning/course.py` may yet decide these from the evidence.
+        source = "log" if self.critic else None
+        return {
+            "critic": lambda: False,
+            "critic_source": lambda: source,
+            "critic_discount": lambda: recipe.critic_discount(data),
+        }
 
     def task_of(self, data: Dataset) -> Task:
         return Task.of(data).replace(target_return=self.target_return)

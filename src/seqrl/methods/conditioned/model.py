@@ -1,6 +1,6 @@
 """The SlimDT model, which is also the Decision Transformer and every other conditioned method.
 
-    observation → encoders → injector (before) → backbone → injector (after) → head → action
+    observation → encoders → injector (before) → backbone → injector (after) → pull → head → action
                                  └────────── condition ─────────┘
 
 Each step contributes up to three tokens, and its action is read at the last of them:
@@ -10,7 +10,7 @@ Each step contributes up to three tokens, and its action is read at the last of 
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,15 +21,19 @@ from seqrl.data.dataset import Dataset
 from seqrl.data.sizes import check_batch, step_numbers
 from seqrl.data.task import Task
 from seqrl.data.windows import Windows, WindowSampler
+from seqrl.methods import recipe
 from seqrl.methods.conditioned.conditions import Condition, RewardJump
 from seqrl.methods.contract import Model, Phase, Tensors, TrainingSetup
 from seqrl.methods.value.critic import Critic
+from seqrl.methods.value.from_log import FromLog
+from seqrl.methods.value.saved_critic import SavedCritic
 from seqrl.nn.backbones import Backbone
 from seqrl.nn.dropout import Dropout
 from seqrl.nn.encoders import MEDIA_FEATURES, InputNoise, VectorEncoder, blank, constant
 from seqrl.nn.encoders.media import TextEncoder
 from seqrl.nn.heads import Head, WholeCounts
 from seqrl.nn.heads.regression import EntropyFloor
+from seqrl.nn.injectors import Pull
 from seqrl.nn.optimizers import matrices
 from seqrl.nn.parts import main_weights
 from seqrl.shards import normal_like
@@ -58,6 +62,7 @@ class ConditionedModel(Model):
         layout: Layout,
         setup: TrainingSetup,
         *,
+        noise_by_column: bool,
         encode: VectorEncoder,
         encoders: list[nn.Module],
         head: Head,
@@ -73,6 +78,7 @@ class ConditionedModel(Model):
         self.encode, self.see, self.frames = encode, nn.ModuleList(encoders), layout.frames
         self.least, self.most = constant(task.observations.min), constant(task.observations.max)
         self.input_noise = InputNoise(setup.input_noise, encode.continuous_size)
+        self.noise_by_column = noise_by_column
         self.head, self.whole = head, WholeCounts(task.action_space)
         self.condition, self.abruptness = condition, reward_jump
         self.always_reads_rewards = reward_jump is not None
@@ -87,7 +93,9 @@ class ConditionedModel(Model):
         self.embed_condition = nn.Linear(condition.size, width) if layout.own_token else None
         self.timesteps = Timesteps(task, width) if layout.timestep_embedding else None
         self.dropout, self.backbone = Dropout(layout.dropout), build_backbone()
-        self.critic: Critic | None = None
+        self.pull: Pull | None = None
+        self.critic: Critic | SavedCritic | None = None
+        self.strength = 1.0  # the user's pull
         self.floor: EntropyFloor | None = None
 
         reach = self.backbone.reach
@@ -128,7 +136,7 @@ class ConditionedModel(Model):
 
         last_only = acting and (self.after is None or self.after.pointwise)
         first = tokens.shape[1] - 1 if last_only else (tokens.shape[1] - 1) % len(kinds)
-        unpadded = acting and self.streams and not self.embed_action
+        unpadded = acting and memory is not None and not self.embed_action
         hidden, memory = self.backbone(
             self.dropout(tokens),
             None if unpadded else token_steps >= 0,
@@ -148,7 +156,7 @@ class ConditionedModel(Model):
     def features(self, windows: Windows) -> list[Tensor]:
         """Of states, previous actions and conditions, each [B, K, ·]."""
         states = self.states(windows.observations, windows.media)
-        if self.training and self.input_noise.deviation:
+        if self.training and self.setup.input_noise:
             self.input_noise.add_to(states, normal_like(states[..., : self.input_noise.size]))
         conditions = self.condition(windows.labels)
         if self.abruptness:
@@ -166,10 +174,15 @@ class ConditionedModel(Model):
         def features(rows: np.ndarray) -> Tensor:
             return self.encode(sampler.observations(torch.from_numpy(rows).to(sampler.home)))
 
+        if self.noise_by_column:
+            caps = torch.from_numpy(np.nan_to_num(recipe.paces(data))).float().to(device)
+            self.input_noise = self.input_noise._replace(
+                deviation=caps.clamp(max=self.setup.input_noise)
+            )
         sampler.label(*self.condition.fit(data, features))
         if self.abruptness:
             self.abruptness.prepare(data, sampler)
-        if self.critic:
+        if self.pull and isinstance(self.critic, Critic):
             self.critic.prepare(data, sampler, self.states, self.input_noise)
         self.capturable = sampler.home == device
         if self.recurrent:
@@ -211,7 +224,30 @@ class ConditionedModel(Model):
 
     def phases(self) -> list[Phase]:
         policy = self.setup.phase(self.loss, main_weights(self), matrices(self.backbone))
-        return [policy, self.critic.phase()] if self.critic else [policy]
+        if self.pull and isinstance(self.critic, Critic):
+            return [policy, *FromLog(self, self.pull, self.critic).phases()]
+        return [policy]
+
+    def automatic(self, windows: Windows) -> Tensor:
+        """[B, K, C] The conditions with which it would act in `windows`, given no target."""
+        conditions = self.condition.automatic(windows, self.sampler)
+        return (
+            torch.cat([conditions, self.abruptness(windows)], -1) if self.abruptness else conditions
+        )
+
+    @torch.no_grad()
+    def imitation(
+        self, states: Tensor, previous: Tensor, conditions: Tensor, steps: Tensor
+    ) -> Tensor:
+        """[B, D] What the pull is injected into, at the last step of windows."""
+        acted = self.head.encode(previous) if self.embed_action else states[..., :0]
+        training, parts = self.training, [states, acted, conditions]
+        if self.dropout.rate:
+            self.eval()
+        hidden, _ = self(parts, steps, acting=True)
+        if self.dropout.rate:
+            self.train(training)
+        return hidden[:, -1].float()
 
     def shared_parts(self) -> list[tuple[str, str]]:
         names = [x for x in ("backbone", "after", "embed_condition") if getattr(self, x)]
@@ -279,12 +315,24 @@ class ConditionedModel(Model):
                 new["window"], parts = window[:, 1:], list(window.split(self.sizes, dim=-1))
             steps = state["step"] + torch.arange(1.0 - self.recalled, 1.0)
             hidden, _ = self(parts, steps, acting=True)
-        prediction = self.head(hidden[:, -1], inputs.get("legal"))
-        if self.critic:  # it acts only when the user gives no target, so that a target is obeyed
-            prediction = self.critic.pull(prediction, now, inputs["automatic"])
+        prediction = self._prediction(hidden[:, -1], now, inputs)
         noise = inputs["noise"][:, -self.head_noise :] if self.head_noise else None
         action, remembered = self.head.step(state, prediction, noise)
         return self.whole(action), new | remembered
+
+    def _prediction(self, hidden: Tensor, states: Tensor, inputs: Tensors) -> Any:
+        """The pull acts only when the user gives no target, so that a target is obeyed."""
+        legal = inputs.get("legal")
+        if isinstance(self.critic, SavedCritic):
+            pulls = self.strength * inputs["automatic"]
+            return self.critic.shifted(self.head(hidden, legal), states, pulls)
+        if not self.pull:
+            return self.head(hidden, legal)
+        pulls = self.strength * self.pull.reach * inputs["automatic"]
+        pulled = self.head(self.pull(hidden, states, pulls), legal)
+        if self.exploring:  # only imitation learns how far to explore
+            return pulled._replace(log_stds=self.head(hidden, legal).log_stds)
+        return pulled
 
     def values(self, inputs: Tensors, actions: Tensor | None = None) -> Tensor | None:
         if not self.critic:

@@ -1,6 +1,7 @@
 """The groups of settings that the conditioned methods are composed of."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
@@ -9,6 +10,7 @@ from seqrl.data.dataset import Dataset
 from seqrl.errors import SeqrlError
 from seqrl.methods import recipe
 from seqrl.methods.settings import Needs, Rules, may_have
+from seqrl.methods.skill import returns_are_luck
 from seqrl.nn.heads import HEADS
 from seqrl.records import NonNegative, Positive, Record, Share
 
@@ -16,6 +18,7 @@ Injector = Literal["adaln", "concat", "product", "q-kv", "k-qv", "kv-q", "qv-k",
 Placement = Literal["before", "after", "both"]
 HeadName = Literal[*HEADS]  # type: ignore[valid-type]
 
+FAVOUR = 5.0
 ENTROPY_FLOOR = -1.0  # a deviation of 0.09, where an action's bounds are ±1
 PAPER_RETURN: dict[str, Any] = {
     "return_encoding": "total",
@@ -23,6 +26,7 @@ PAPER_RETURN: dict[str, Any] = {
     "return_noise": 0.0,
     "baseline": False,
     "favour": 0.0,
+    "luck": False,
 }
 
 
@@ -40,6 +44,9 @@ class Sequencing(Record):
     """A timestep embedding shows the model how far into the episode it is."""
     frames: PositiveInt = 2
     """Frame stacking shows the image encoder this many consecutive images at once."""
+    noise_by_column: bool | None = None
+    """No column gets more input noise than it moves in a step, which would blur fine control. This
+    is the default, unless input_noise is given."""
     head: HeadName = "tanh"
     """The action head fits continuous actions. linear and tanh use the squared error, gaussian the
     likelihood, and squashed the likelihood of the tanh of a Gaussian."""
@@ -80,8 +87,11 @@ class Returns(Record):
     """The discount factor is γ in R = r + γ R'. Targets stay undiscounted totals."""
     baseline: bool | None = None
     """A baseline takes off the part of the return that the observation predicts, as of weather."""
-    favour: Annotated[float, Field(ge=0, le=50)] = 5.0
-    """The inverse temperature of sampling prefers the better data. 0 draws all alike."""
+    luck: bool | None = None
+    """If returns are luck, a policy without a target aims for the usual one instead of the best."""
+    favour: Annotated[float, Field(ge=0, le=50)] | None = None
+    """The inverse temperature of sampling prefers the better data. 0 draws all alike. The default
+    is 5, or 0 if returns are luck."""
     lookahead: PositiveInt = 50
     """The reward horizon is the steps over which a task that never ends averages its rewards."""
     target_return: FiniteFloat | None = None
@@ -93,7 +103,12 @@ class Returns(Record):
                 "A task that never ends has no total return. Leave out target_return and "
                 "discount; lookahead sets how far ahead rewards count."
             )
+        luck = cache(
+            lambda: returns_are_luck(data, self.lookahead) if self.luck is None else self.luck
+        )
         return {
+            "luck": luck,
+            "favour": lambda: 0.0 if luck() else FAVOUR,
             "return_noise": lambda: recipe.return_noise(data),
             "return_encoding": lambda: "total" if recipe.rewards_come_late(data) else "rate",
             "baseline": lambda: data.continuing or recipe.baseline_share(data) > 0.25,
@@ -106,10 +121,14 @@ class Returns(Record):
 
 class Improvement(Record):
     critic: bool | None = None
-    """A critic learns values too, and when no target is given improves on the logged actions."""
+    """With a critic the policy improves on the logged actions when it is given no target. By
+    default slimdt does so where the evidence supports it."""
+    critic_source: Literal["log", "model"] | None = None
+    """The improvement is learned from logged steps, or through a model of the task. By default
+    the evidence decides."""
     critic_pull: NonNegative = 1.0
-    """The Q-guidance scale is how far the critic moves an action, in logged actions' spreads."""
-    critic_discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
+    """The pull is 0 to imitate and 1 for the whole improvement. It can change after training."""
+    critic_discount: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The discount factor γ of the critic sets how far ahead its values look."""
     entropy_floor: FiniteFloat | None = None
     """The target entropy is a least mean, in nats for each continuous action on a scale of ±1."""
@@ -117,7 +136,6 @@ class Improvement(Record):
     """The target entropy of a discrete action is this share of the most that it can have."""
 
     def needs(self, datasets: Sequence[Dataset]) -> Needs:
-        yield "critic_pull critic_discount", "the critic", bool(self.critic)
         explores = self.entropy_floor is not None
         chooses = may_have(datasets, lambda x: any(x.action_space.categories))
         yield "choice_entropy", "entropy_floor and a discrete action", explores and chooses

@@ -14,6 +14,7 @@ class SlimDT(Injection, ReturnConditioned):
     """Injects the return into the state, before the backbone, after it, or both."""
 
     name = "slimdt"
+    improves_unasked = True
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:

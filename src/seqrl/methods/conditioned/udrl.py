@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from seqrl.data.dataset import Dataset
 from seqrl.data.returns import each_row
 from seqrl.data.task import Task
+from seqrl.data.windows import Windows, WindowSampler
 from seqrl.methods.conditioned.conditions import Condition, Features, Return
 from seqrl.methods.conditioned.method import ReturnConditioned
 from seqrl.methods.conditioned.settings import PAPER_RETURN, Injection, Returns
@@ -88,6 +89,10 @@ class Command(Return):
             usual = np.where(shares.sum(0) > 0, usual, self.usual.cpu())
         self.usual.copy_(torch.from_numpy(usual))
         return np.column_stack([returns, horizons]), weights
+
+    def automatic(self, windows: Windows, sampler: WindowSampler) -> Tensor:
+        returns = super().automatic(windows, sampler)
+        return torch.cat([returns, self._shares(returns) @ self.usual[:, None]], dim=-1)
 
     def inputs(self, batch: int) -> Tensors:
         return super().inputs(batch) | {"duration": torch.zeros(batch, 1)}

@@ -31,9 +31,12 @@ class Values(SelfTrained, Removable):
     V(s) ← r + γ (1 − terminated) V̄(s'),    with V̄ a target network that follows V
     """
 
-    def __init__(self, state_size: int, discount: float) -> None:
+    forfeits = True
+    """Whether a termination costs more than the rewards that the discount already counts."""
+
+    def __init__(self, state_size: int, discount: float, width: int = 128) -> None:
         super().__init__()
-        self.discount, self.value = discount, Mlp(state_size, 1)
+        self.discount, self.value = discount, Mlp(state_size, 1, width)
         self.slow = copy.deepcopy(self.value).requires_grad_(False)
         self.centre, self.scale = nn.Buffer(torch.zeros(())), nn.Buffer(torch.zeros(()))
         self.variance = nn.Buffer(torch.zeros(()))  # of the temporal-difference errors
@@ -49,7 +52,8 @@ class Values(SelfTrained, Removable):
         # A termination forfeits half a horizon, on average. The discount alone would hide most of
         # that, and a fall would seem a fair price for a little more speed.
         usual = (data.returns.sum() - rewards[stops].sum()) / max(1, data.steps - len(stops))
-        rewards[stops] -= usual * max(0, data.time_limit / 2 - 1 / (1 - self.discount))
+        if self.forfeits:
+            rewards[stops] -= usual * max(0, data.time_limit / 2 - 1 / (1 - self.discount))
         if not self.scale:  # fine-tuning keeps the units that the networks have learned
             tails = np.where(data.terminated, 0, data.returns / data.lengths / (1 - self.discount))
             returns = returns_to_go(data.replace(rewards=rewards), tails, self.discount)
@@ -71,8 +75,11 @@ class Values(SelfTrained, Removable):
         self.noise.add_to(pair, torch.randn_like(pair[0, :, : self.noise.size]))
         return batch, pair[0], self.targets(batch, self.slow(pair[1])[:, 0])
 
+    def in_reward_units(self, values: Tensor) -> Tensor:
+        return self.centre + self.scale * values
+
     def targets(self, batch: Transitions, next_values: Tensor) -> Tensor:
-        return batch.rewards + self.discount * ~batch.terminations * next_values
+        return batch.rewards + self.discount**batch.steps * ~batch.terminations * next_values
 
     def loss(self, _: object) -> tuple[Tensor, Tensors]:
         _, states, targets = self.sample()

@@ -75,6 +75,10 @@ class VectorEncoder(nn.Module):
         scaled, *scores = features.split([self.continuous_size, *self.counts], dim=-1)
         return self.decode(scaled, scores, bounds)
 
+    def choices(self, x: Tensor) -> list[Tensor]:
+        """From all categories side by side [..., L], those of each element."""
+        return list(x.split(self.counts, dim=-1)) if self.counts else []
+
     def features_of(self, elements: Sequence[int]) -> list[int]:
         """Where those elements of the input are among the features."""
         return np.flatnonzero(np.isin(self.sources.tolist(), elements)).tolist()
@@ -91,7 +95,7 @@ class VectorEncoder(nn.Module):
 class InputNoise(NamedTuple):
     """Gaussian noise on the continuous features of an encoded vector. Categories get none."""
 
-    deviation: float
+    deviation: float | Tensor  # for all, or for each
     size: int
 
     def add_to(self, features: Tensor, normal: Tensor) -> None:

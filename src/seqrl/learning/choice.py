@@ -1,0 +1,85 @@
+"""How far the evidence carries a policy from its log, and the sentence that says so."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from seqrl.methods.value.from_log import Support
+from seqrl.ope.comparison import Comparison, paired_gain
+
+REACHES = 1.0, 0.5, 0.25  # the shares of a trained pull that are tried
+OVERFIT = 1.25  # a critic's error on held-out episodes, over its error on the others
+CLEAR = 2.0  # standard errors
+HOW = {"model": "through a model of the task", "log": "from the logged steps"}
+
+
+class Candidate(NamedTuple):
+    source: str
+    reach: float
+
+    def __str__(self) -> str:
+        share = f", at {self.reach:.0%} of the trained pull" * (self.reach < 1)
+        return f"Improved on the log {HOW[self.source]}{share}"
+
+
+class Choice(NamedTuple):
+    kept: Candidate | None
+    """None is imitation."""
+    reason: str
+    evidence: Sequence[dict[str, Any]] = ()
+
+
+def candidates_from(sources: Sequence[str]) -> list[Candidate]:
+    """The boldest come first. A pull from logged steps is modest already."""
+    every = (Candidate(source, reach) for source in sources for reach in REACHES)
+    return [x for x in every if x.source == "model" or x.reach == 1]
+
+
+def imitating(why: str) -> Choice:
+    return Choice(None, f"Imitated the log. {why}")
+
+
+def by_comparison(
+    found: Comparison, candidates: Sequence[Candidate], unit: str, must_improve: bool
+) -> Choice:
+    """The players of `found` are the clone, imitation, and then the `candidates`."""
+    players = dict(enumerate(candidates, 2))
+    evidence = [
+        x._asdict()
+        | {"gain": found.gain(i).mean, "margin": found.gain(i).margin}
+        | {"ood_share": float(found.ood_share[i].mean())}
+        for i, x in players.items()
+    ]
+    better = [i for i in players if found.is_better(i) and found.is_better(i, over=1)]
+    for i in better:
+        if not any(paired_gain(found.credited[j] - found.credited[i]).clear for j in better):
+            gain = found.gain(i)
+            reason = (
+                f"{players[i]}. In models that it never trained in, it earns {gain.mean:.3g} ± "
+                f"{gain.margin:.2g} more {unit} than a clone of the logging controller."
+            )
+            return Choice(players[i], reason, evidence)
+    doubt = (
+        "In models that they never trained in, none was clearly better than both imitation and a "
+        "clone of the logging controller."
+    )
+    if not must_improve:
+        return Choice(None, f"Imitated the log, after trying bolder policies. {doubt}", evidence)
+    best = max(players, key=lambda i: found.gain(i).mean - found.gain(i).margin)
+    return Choice(players[best], f"{players[best]}, the likeliest of several. {doubt}", evidence)
+
+
+def by_critic(support: Support, no_model: str, must_improve: bool) -> Choice:
+    """Where no model can judge, the pull goes as far as Q's claims about actions came true."""
+    evidence = [{"source": "log"} | support._asdict()]
+    if support.overfit > OVERFIT:
+        doubt = f"the critic errs {support.overfit:.1f} times as much on episodes that it never saw"
+    elif support.slope < CLEAR * support.slope_error:
+        doubt = "the logged actions vary too little for the critic to tell better from worse"
+    else:
+        kept = Candidate("log", round(min(1.0, support.slope + support.slope_error), 2))
+        reason = "The critic's ranking of actions held on episodes that it never saw."
+        return Choice(kept, f"{kept}. {no_model} {reason}", evidence)
+    if not must_improve:
+        return Choice(None, f"Imitated the log. {no_model} And {doubt}.", evidence)
+    kept = Candidate("log", 1.0)
+    return Choice(kept, f"{kept}, as asked. {no_model} And {doubt}.", evidence)
