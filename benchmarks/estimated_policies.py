@@ -13,7 +13,7 @@ import building
 
 # Method, updates, and the target's place between the data's worst and best episode.
 POLICIES = [
-    *((seqrl.SlimDT(), steps, 1.0) for steps in (30, 100, 300, 1000, 3000)),
+    *((seqrl.SlimDT(critic=False), steps, 1.0) for steps in (30, 100, 300, 1000, 3000)),
     (seqrl.DT(), 400, 1.0),
     (seqrl.SlimDT(), 1500, 0.2),
     (seqrl.SlimDT(injector="concat"), 800, 0.4),

@@ -141,8 +141,9 @@ def test_missing_and_existing_paths(cli, data, tmp_path, sign_run):
 
 
 @pytest.mark.slow
-def test_the_demo_achieves_a_low_and_a_high_return(cli):
+def test_the_demo_beats_a_controller_and_achieves_a_low_and_a_high_return(cli):
     result = cli.json("demo")
+    assert result["oven"]["policy_error"] < 0.7 * result["oven"]["controller_error"]
     assert result["achieved"] == pytest.approx(result["requested"], abs=20)
 
 

@@ -77,6 +77,36 @@ def test_a_checkpoint_of_version_2_acts_and_resumes(tmp_path, no_onnx):
     assert steps == [2, 4, 6] and actions_of(policy, None) == [[2], [2], [3], [3], [3]]
 
 
+def pushes_of(policy, pull):
+    actor = policy.with_settings(critic_pull=pull).actor()
+    return [float(actor.act([0.3 * t, 1 - 0.2 * t], 0.5)["push"][0]) for t in range(3)]
+
+
+def test_a_critic_policy_of_version_2_acts_as_it_did_at_every_pull(no_onnx):
+    policy = seqrl.load_policy(SECOND / "critic")
+    for pull, expected in {
+        0: [0.03549, 0.10936, 0.13861],
+        0.5: [-0.02909, -0.13309, -0.21864],
+        1: [-0.09367, -0.15218, -0.17929],
+        2: [-0.22283, -0.19038, -0.10059],
+    }.items():
+        np.testing.assert_allclose(pushes_of(policy, pull), expected, atol=1e-4)
+    values = [policy.actor().value([0, 1], x) for x in (None, {"push": [0.5], "side": 1})]
+    assert values == pytest.approx([31.08155, 30.57774], abs=1e-3)
+
+
+def test_a_critic_run_of_version_2_goes_on_from_its_weights(tmp_path, no_onnx):
+    run, log = shutil.copytree(SECOND / "critic", tmp_path / "run"), SECOND / "critic.parquet"
+    before, method = seqrl.load_policy(run), seqrl.SlimDT(width=4, layers=1, critic=True)
+    resumed = seqrl.train(log, method, steps=154, out=run, resume=True)
+    for policy in (
+        resumed,
+        seqrl.finetune(before, data=log, steps=1, settings={"learning_rate": 1e-4}),
+    ):
+        assert policy.method.critic_source == "log"
+        np.testing.assert_allclose(pushes_of(policy, 0), pushes_of(before, 0), atol=0.01)
+
+
 @pytest.mark.parametrize("name", ["log", "log.parquet"])
 def test_datasets_of_version_2_open_whole(name):
     data = seqrl.load_dataset(SECOND / name)

@@ -1,4 +1,4 @@
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 LIBRARIES = ("torch", "onnxruntime", "gymnasium", "gymnasium-robotics", "mujoco")
 

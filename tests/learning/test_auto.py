@@ -53,7 +53,7 @@ def test_without_an_environment_it_keeps_its_budget_and_resumes(cli, tmp_path):
     )
     result = cli.json(*words, "--steps", 700)
     trials = result["selection"]["trials"]
-    assert len(trials) >= 4 and any("critic" in x["label"] for x in trials)
+    assert len(trials) >= 3 and "Trying more" in result["improvement"]["reason"]
     assert result["steps"] + sum(x["steps"] for x in trials) == 700
     assert result["data"]["episodes"] == 80
     policy = seqrl.load_policy(run)
@@ -71,7 +71,7 @@ def test_where_trials_cannot_be_judged_it_says_so_and_trains_the_default():
 
 def test_noise_does_not_unseat_the_default():
     selection = Selection.__new__(Selection)
-    selection.width, default = 100, np.array([50.0, 50, 50, 50])
+    selection.width, default = 100, np.array([[50.0, 50, 50, 50]])
     noisy, tiny, clear = (
         default + np.array([40, -20, 10, -10]),
         default + 0.5,

@@ -331,10 +331,10 @@ def test_training_shows_the_warnings_of_inspect(cli, tmp_path, capfd):
         assert ("Constant columns: observation_1" in capfd.readouterr().err) == shown
 
 
-def test_a_policy_of_format_1_is_saved_as_format_2(tmp_path):
+def test_a_policy_of_format_1_is_saved_in_todays_format(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "stored" / "bc", tmp_path / "bc")
     seqrl.load_policy(folder).save(folder)
-    assert json.loads((folder / "config.json").read_text())["format_version"] == 2
+    assert json.loads((folder / "config.json").read_text())["format_version"] == 3
 
 
 def test_a_label_may_be_spelled_in_another_case():

@@ -68,7 +68,7 @@ def test_any_episode_length_trains_and_acts_with_a_timestep_table():
         (seqrl.SlimDT(heads=2), "heads"),
         (seqrl.SlimDT(frames=4), "frames"),
         (seqrl.SlimDT(lookahead=5), "lookahead"),
-        (seqrl.SlimDT(critic_discount=0.5).replace(width=8), "critic_discount"),
+        (seqrl.SlimDT(critic=False, critic_discount=0.5).replace(width=8), "critic_discount"),
         (seqrl.SlimDT.paper().replace(causal=False), "causal"),
         (seqrl.OnlineDT(lamb=True, muon=False), "muon"),
         (seqrl.DT(span=3), "span"),

@@ -1,4 +1,4 @@
-"""Record a small task, train on it, and get a low and a high return from one policy."""
+"""Beat a sluggish controller from its log, and get a low and a high return from one policy."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -16,4 +16,14 @@ def run(args: Namespace) -> Outcome:
     result = run_demo(args.seed, tell=lambda line: print(line, file=sys.stderr))
     pairs = zip(result["requested"], result["achieved"], strict=True)
     lines = [f"  asked for {asked:4.0f}, achieved {got:6.1f}" for asked, got in pairs]
-    return result, "\n".join([f"One policy on {ENV}, mean return of 20 episodes:", *lines])
+    oven = result["oven"]
+    return result, "\n".join(
+        [
+            "An oven, mean distance from its set point in 20 new episodes:",
+            f"  the logged controller {oven['controller_error']:5.2f} degrees",
+            f"  the policy            {oven['policy_error']:5.2f} degrees",
+            f"  {oven['reason']}",
+            f"One policy on {ENV}, mean return of 20 episodes:",
+            *lines,
+        ]
+    )

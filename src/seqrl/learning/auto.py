@@ -1,4 +1,4 @@
-"""`--method auto`: short trials, then the best of them again at full length, then its target."""
+"""`--method auto`: short trials that imitate, then the best in a full run, then its target."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ from seqrl.training.progress import say
 from seqrl.training.run import OtherRun
 
 SECONDS = 300.0  # the default budget
-MODEL_SHARE, TRIAL_SHARE, FINAL_SHARE = 0.12, 0.4, 0.35  # of the budget; the last at the least
+MODEL_SHARE, TRIAL_SHARE, FINAL_SHARE = 0.06, 0.36, 0.45  # of the budget; the last at the least
 LONGEST = 4  # times the usual updates, given much data; a small log would be learned by heart
 EPISODES, FIRST_SEED = 12, 2**31  # in an environment, far from seeds that a user evaluates on
 WORTHWHILE = 0.02  # the share of the data's range that a gain must pass
@@ -105,7 +105,8 @@ class Selection:
                 hold_out=job.hold_out,
                 progress=False,
             )
-            policy = train_offline(self.datasets, candidate.method, self.envs, trial)
+            imitator = candidate.method.replace(critic=False, critic_source=None)
+            policy = train_offline(self.datasets, imitator, self.envs, trial)
             facts = policy.config.provenance
             used, pace = used + facts["steps"], pace or facts["seconds"] / facts["steps"]
             scores.append(self._score(policy, Request()))
@@ -120,8 +121,8 @@ class Selection:
             left, for_target = job.seconds - self._elapsed(), (1 + len(TARGETS)) * self.judging
             self.hurried = left - for_target < FINAL_SHARE * job.seconds
             left = max(left - for_target * (not self.hurried), FINAL_SHARE * job.seconds)
-            # A critic about doubles the cost of an update.
-            return chosen.method, _within(left, most, 2 * pace), trials
+            staged = chosen.method.may_improve  # which has uses for all of the time
+            return chosen.method, _within(left, most, 0.0 if staged else 2 * pace), trials
         return chosen.method, Budget(steps=max(1, (job.steps or 1) - used)), trials
 
     def _share(self, share: float, most: int, pace: float) -> Budget:

@@ -7,7 +7,7 @@ from seqrl.methods.value.from_log import Support
 from seqrl.ope.comparison import Comparison, paired_gain
 
 REACHES = 1.0, 0.5, 0.25  # the shares of a trained pull that are tried
-OVERFIT = 1.25  # a critic's error on held-out episodes, over its error on the others
+OVERFIT = 1.5  # a critic's error on held-out episodes, over its error on the others
 CLEAR = 2.0  # standard errors
 HOW = {"model": "through a model of the task", "log": "from the logged steps"}
 
@@ -25,7 +25,7 @@ class Choice(NamedTuple):
     kept: Candidate | None
     """None is imitation."""
     reason: str
-    evidence: Sequence[dict[str, Any]] = ()
+    evidence: list[dict[str, Any]]
 
 
 def candidates_from(sources: Sequence[str]) -> list[Candidate]:
@@ -35,7 +35,7 @@ def candidates_from(sources: Sequence[str]) -> list[Candidate]:
 
 
 def imitating(why: str) -> Choice:
-    return Choice(None, f"Imitated the log. {why}")
+    return Choice(None, f"Imitated the log. {why}", [])
 
 
 def by_comparison(

@@ -190,7 +190,7 @@ class Course:
     @cached_property
     def choice(self) -> Choice:
         if self.must_improve and self.source == "model":
-            return Choice(kept := Candidate("model", 1.0), f"{kept}, as asked.")
+            return Choice(kept := Candidate("model", 1.0), f"{kept}, as asked.", [])
         if self.judge and not self.no_model:
             candidates, task = choice.candidates_from(self.sources), self.task
             players = [

@@ -1,4 +1,4 @@
-"""The demo: logs of mixed skill in, one policy out that delivers the return it is asked for."""
+"""The demo: a policy beats the controller that made its log, and one earns what it is asked for."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 
 from seqrl.data.dataset import Dataset
 from seqrl.errors import SeqrlError
+from seqrl.evaluation.collecting import collect
 from seqrl.evaluation.scoring import evaluate
 from seqrl.learning.job import Job
 from seqrl.learning.offline import train_offline
@@ -15,6 +16,36 @@ from seqrl.methods.conditioned.slimdt import SlimDT
 
 ENV, HORIZON = "CartPole-v1", 200
 REQUESTED = (50.0, 200.0)
+SHIFT = 120  # steps in an episode of the oven
+
+
+class Oven(gymnasium.Env):
+    """Its set point moves every 30 steps, and each step costs the degrees by which it is off."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gymnasium.spaces.Box(0, 100, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
+        super().reset(seed=seed)
+        self.temperature, self.steps = self.np_random.uniform(150, 210), 0
+        return self._observe(), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, Any]:
+        settled = 80 + 2 * float(action[0])  # where this much power would leave it
+        self.temperature += 0.08 * (settled - self.temperature) + self.np_random.normal(0, 0.3)
+        reward, self.steps = -abs(self.temperature - self.set_point), self.steps + 1
+        return self._observe(), reward, False, self.steps >= SHIFT, {}
+
+    def _observe(self) -> np.ndarray:
+        if self.steps % 30 == 0:
+            self.set_point: float = self.np_random.uniform(150, 210)
+        return np.array([self.temperature, self.set_point], np.float32)
+
+
+def sluggish_controller(seed: int) -> Callable[[np.ndarray], np.ndarray]:
+    """It gives the power that will hold the set point in the end, and wavers a little."""
+    rng = np.random.default_rng(seed)
+    return lambda seen: np.clip((seen[1:] - 80) / 2 + rng.normal(0, 8), 0, 100)
 
 
 def record_mixed_skill(episodes: int, seed: int) -> Dataset:
@@ -39,6 +70,24 @@ def record_mixed_skill(episodes: int, seed: int) -> Dataset:
 def run_demo(seed: int, tell: Callable[[str], None]) -> dict[str, Any]:
     if seed < 0:
         raise SeqrlError(f"seed cannot be {seed}. Give 0 or more.")
+    return {"oven": _beat_a_controller(seed, tell), **_obey_targets(seed, tell)}
+
+
+def _beat_a_controller(seed: int, tell: Callable[[str], None]) -> dict[str, Any]:
+    controller = sluggish_controller(seed)
+    data = collect(Oven, controller, episodes=100, seed=seed, max_steps=SHIFT)
+    tell(f"Recorded {data.episodes} episodes of an oven's sluggish controller. Training SlimDT.")
+    policy = train_offline(data, SlimDT(width=32), (), Job(steps=2000, seed=seed, progress=True))
+    players: dict[str, Any] = {"controller": controller, "policy": policy.with_runtime("torch")}
+    errors = {
+        f"{name}_error": -evaluate(x, Oven, episodes=20, seed=seed + data.episodes).mean_return
+        / SHIFT
+        for name, x in players.items()
+    }
+    return errors | {"reason": policy.config.provenance["improvement"]["reason"]}
+
+
+def _obey_targets(seed: int, tell: Callable[[str], None]) -> dict[str, Any]:
     data = record_mixed_skill(300, seed)
     assert data.returns is not None
     tell(

@@ -56,13 +56,25 @@ def input_noise(data: Dataset) -> float:
     return round(scarcity(data) * 0.025 / max(typical, 0.125), 3)
 
 
-def paces(data: Dataset) -> np.ndarray:
+def noise_limits(data: Dataset) -> np.ndarray:
+    """The most noise for each continuous column: what it moves in a step, or less if the actions
+    are smooth. A controller that moves finely answers to differences that noise would hide."""
+    actions = paces(data, of_actions=True)
+    roughness = np.sqrt(np.mean(actions[actions >= 0] ** 2)) if (actions >= 0).any() else 1
+    return np.nan_to_num(paces(data)) * min(1, roughness)
+
+
+def paces(data: Dataset, of_actions: bool = False) -> np.ndarray:
     """How far each continuous column moves in a step, in its deviations. NaN if it is constant."""
-    rows = thinned(data.some_transitions(), 5 * data.observation_space.size)
-    continuous = np.array(data.observation_space.categories) == 0
+    space = data.action_space if of_actions else data.observation_space
+    packed = data.packed_actions if of_actions else data.packed_observations
+    rows, continuous = (
+        thinned(data.some_transitions(), 5 * space.size),
+        np.equal(space.categories, 0),
+    )
     if len(rows) < 2:
         return np.full(continuous.sum(), np.nan)
-    now, then = (data.packed_observations(x)[:, continuous] for x in (rows, rows + 1))
+    now, then = (packed(x)[:, continuous] for x in (rows, rows + 1))
     return (then - now).std(0) / np.where(now.std(0) > 0, now.std(0), np.nan)
 
 

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from seqrl.data.dataset import Dataset
 from seqrl.data.holdout import pieces
 from seqrl.data.returns import ReturnExtrapolator, mean_reward_ahead, running_total
-from seqrl.data.sizes import step_numbers
+from seqrl.data.sizes import step_numbers, thinned
 from seqrl.data.task import Statistics
-from seqrl.nn.baseline import FOLDS, Baseline, unexplained
+from seqrl.nn.baseline import FEATURES, FOLDS, Baseline, unexplained
 from seqrl.nn.encoders import VectorEncoder
 
 FEWEST_PIECES, MOST_FEATURES = 8, 300  # past either, the log cannot show that skill is absent
@@ -48,6 +48,7 @@ def _lasting(data: Dataset) -> bool:
 def _told_by_the_return(data: Dataset, lookahead: int) -> tuple[float, float]:
     """The share of what the observation leaves of the actions' variance, and its standard error."""
     rows = np.random.default_rng(0).permutation(data.some_rows())[:MOST_ROWS]
+    rows = thinned(rows, step_numbers(data.observation_space, data.action_space) + FEATURES)
     groups = np.searchsorted(pieces(data)[0], rows, side="right") - 1
     if data.continuing:
         scores = mean_reward_ahead(data, lookahead)[rows]

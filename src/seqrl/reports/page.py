@@ -138,7 +138,9 @@ def _curves(runs: list[Subject], metric: str, colours: dict[str, str]) -> list[c
     curves = []
     for x in runs:
         own = f"{metric}/{x.task.name}"
-        values = ((row["step"], row.get(own, row.get(metric))) for row in x.metrics)
+        # The loss of any other stage is not the policy's.
+        rows = (row for row in x.metrics if metric != "loss" or not row.get("stage"))
+        values = ((row["step"], row.get(own, row.get(metric))) for row in rows)
         if points := [(step, value) for step, value in values if value is not None]:
             curves.append((colours[x.label], points))
     return curves

@@ -68,8 +68,10 @@ class Subject:
 
     @property
     def reasons(self) -> list[str]:
-        """Why `auto` chose as it did."""
-        return redacted(self.policy.config.provenance.get("selection", {}).get("reasons", []))
+        """Why training chose as it did."""
+        facts = self.policy.config.provenance
+        improvement = [facts["improvement"]["reason"]] if "improvement" in facts else []
+        return redacted([*facts.get("selection", {}).get("reasons", []), *improvement])
 
     @property
     def training(self) -> Entry:
@@ -141,7 +143,8 @@ def _label(subjects: list[Subject]) -> None:
         config, task, finding = x.policy.config, x.task, x.finding
         plan = (x.policy.folder and stored_plan(x.policy.folder)) or config.provenance
         data = (task.name, task.sketch, task.mean_outcome, config.provenance.get("parent"))
-        recipe = (config.method, config.settings, plan.get("steps") or plan.get("seconds"))
+        settings = config.settings | (plan.get("course") or {})  # seeds may have chosen apart
+        recipe = (config.method, settings, plan.get("steps") or plan.get("seconds"))
         key = (config.provenance.get("selection", {}).get("asked", recipe), data)
         alike.setdefault(repr((key, finding.asked if finding else "")), []).append(x)
     taken = set()

@@ -78,9 +78,10 @@ def load_checkpoint(trainer: Trainer, content: bytes) -> None:
 
 
 def _model_tensors(trainer: Trainer) -> dict[str, Tensor]:
+    helpers = {f"helper/{name}": part for name, part in trainer.helpers.items()}
     return {
         f"{owner}/{name}": tensor
-        for owner, part in {"model": trainer.model, **trainer.helpers}.items()
+        for owner, part in {"model": trainer.model, **helpers}.items()
         for name, tensor in (*part.named_parameters(), *part.named_buffers())
     }
 

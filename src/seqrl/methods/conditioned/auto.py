@@ -12,7 +12,7 @@ from seqrl.methods.conditioned.slimdt import SlimDT
 from seqrl.methods.settings import BackboneName
 
 ABRUPT = 0.5  # the share of the variance in rewards that changes from one step to the next
-OPEN = ("injector", "placement", "backbone", "critic")
+OPEN = ("injector", "placement", "backbone")
 
 
 class Candidate(NamedTuple):
@@ -22,7 +22,7 @@ class Candidate(NamedTuple):
     @property
     def label(self) -> str:
         x = self.method
-        return f"{x.injector} {x.placement} {x.backbone}{', critic' if x.critic else ''}"
+        return f"{x.injector} {x.placement} {x.backbone}"
 
 
 class Auto(SlimDT):
@@ -56,19 +56,16 @@ class Auto(SlimDT):
         abrupt = len(rows) and np.square(jumps).mean() / 2 > ABRUPT * data.rewards.var()
         ideas: list[tuple[dict[str, Any], str]] = [
             ({}, "the default"),
-            ({"critic": True}, "a critic can join the good parts of different episodes"),
             ({"injector": "concat", "placement": "before"}, "the return can shape every layer"),
             ({"backbone": "attention"}, "eight steps of history may show what three do not"),
         ]
         across = {"injector": "q-kv", "placement": "before", "backbone": "attention"}
         if abrupt:
             why = "the rewards jump, which the paper meets with cross-attention"
-            ideas.insert(2, (across, why))
+            ideas.insert(1, (across, why))
         fixed = {name: x for name, x in self if x is not None or name not in OPEN}
-        if self.target_return is not None:
-            fixed.setdefault("critic", False)
         found: dict[str, Candidate] = {}
         for changes, why in ideas:
-            candidate = Candidate(SlimDT.merged({"critic": False}, changes, fixed), why)
+            candidate = Candidate(SlimDT.merged(changes, fixed), why)
             found.setdefault(candidate.label, candidate)
         return list(found.values())

@@ -215,6 +215,8 @@ class Return(ScalarCondition):
             return aim + (2 - aim).relu() * torch.rand_like(aim[:, :1])
         openings = sampler.starts[sampler.episodes_of(windows.rows)]
         earned = sampler.take(sampler.labels, openings) - windows.labels
+        # A policy that joins episodes reaches a state having earned what another episode did.
+        earned = torch.where(torch.rand_like(aim[:, :1]) < 0.5, earned, earned.roll(1, 0))
         return (aim - earned[..., :1]).clamp(-2, 2)
 
     def _fit_conversion(self, totals: np.ndarray, discounted: np.ndarray) -> None:

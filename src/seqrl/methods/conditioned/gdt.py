@@ -35,6 +35,7 @@ class GDT(Injection, Conditioned):
     """Matches the histogram of a feature, or imitates one demonstration."""
 
     name = "gdt"
+    spares_slow_columns = False
     trains_further = False
 
     summary: Literal["histogram", "learned"] | None = None

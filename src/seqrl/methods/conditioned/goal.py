@@ -24,6 +24,7 @@ class Goal(Injection, Conditioned):
     """Learns to reach any state that the data reached. It needs no rewards."""
 
     name = "goal"
+    spares_slow_columns = False
 
     goal: Columns | None = None
     """The goal is column names, a key or positions. It defaults to achieved_goal, else to all."""

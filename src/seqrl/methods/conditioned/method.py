@@ -52,6 +52,7 @@ PAPER: dict[str, Any] = {
     "head": "tanh",
     "dropout": 0.1,
     "input_noise": 0.0,
+    "noise_by_column": False,
     "batch_size": 128,
     "muon": False,
     "learning_rate": 1e-4,
@@ -65,6 +66,7 @@ PAPER: dict[str, Any] = {
 
 class Conditioned(Sequencing, Blocks, Trained):
     trains_further = True
+    spares_slow_columns: ClassVar[bool] = True
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
@@ -92,7 +94,7 @@ class Conditioned(Sequencing, Blocks, Trained):
         return {
             "width": lambda: width,
             "context": lambda: self.replace(width=width, context=LONG_CONTEXT)._fitting_context(),
-            "noise_by_column": lambda: self.input_noise is None,
+            "noise_by_column": lambda: self.input_noise is None and self.spares_slow_columns,
             "timestep_embedding": lambda: recipe.scripted_share(data) > 0.25,
         }
 

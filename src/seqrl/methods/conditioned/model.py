@@ -175,7 +175,7 @@ class ConditionedModel(Model):
             return self.encode(sampler.observations(torch.from_numpy(rows).to(sampler.home)))
 
         if self.noise_by_column:
-            caps = torch.from_numpy(np.nan_to_num(recipe.paces(data))).float().to(device)
+            caps = torch.from_numpy(recipe.noise_limits(data)).float().to(device)
             self.input_noise = self.input_noise._replace(
                 deviation=caps.clamp(max=self.setup.input_noise)
             )

@@ -27,6 +27,7 @@ PAPER_RETURN: dict[str, Any] = {
     "baseline": False,
     "favour": 0.0,
     "luck": False,
+    "critic_discount": 0.99,
 }
 
 

@@ -31,7 +31,8 @@ STRAYING = 2.0  # a state that is one deviation beyond the log
 class FromModel(Improver):
     def __init__(self, policy: Imitator, pull: Pull, critic: Critic, world: WorldModel) -> None:
         super().__init__(policy, pull, critic)
-        self.world, log = world, world.log
+        self.world: WorldModel
+        vars(self)["world"], log = world, world.log
         self.context = policy.sampler.context
         self.width = round(LANES * world.affordable)
         self.lanes = nn.Module()
@@ -73,9 +74,8 @@ class FromModel(Improver):
         last = critic.slow(scene.states[:, -1])[:, 0]
         reached = F.pad(carried.cumprod(0), (0, 0, 1, 0), value=1)  # [H + 1, n]
         total = (reached[:-1] * earned).sum() + (reached[-1] * last).sum()
-        slopes = (
-            torch.autograd.grad(total, nudges)[0].flatten(0, 1) * critic.scale / log.reward_spread
-        )
+        (slopes,) = torch.autograd.grad(total, nudges, materialize_grads=True)
+        slopes = slopes.flatten(0, 1) * critic.scale / log.reward_spread
 
         hidden, states, _ = zip(*moments, strict=True)
         moment = Moment(torch.cat(hidden), torch.cat(states), None)

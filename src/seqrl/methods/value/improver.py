@@ -58,11 +58,8 @@ class Improver(Trainable):
     def __init__(self, policy: Imitator, pull: Pull, critic: Critic) -> None:
         super().__init__()
         self.pull, self.critic = pull, critic
-        self._policy = [policy]  # in a list, so that its weights are not counted as ours
-
-    @property
-    def policy(self) -> Imitator:
-        return self._policy[0]
+        self.policy: Imitator
+        vars(self)["policy"] = policy  # not as a submodule, since its weights are not ours
 
     def sample(self) -> None:
         """A batch depends on the weights, so `loss` draws it."""

@@ -82,6 +82,7 @@ class WorldModel(Trainable):
         self.members = Ensemble(members, inputs, sum(self.sizes), WIDTH, LAYERS)
         self.recalls = nn.Buffer(torch.ones((), dtype=torch.bool))
         self.errors = nn.Buffer(torch.zeros(ERRORS, size))
+        self.widest = nn.Buffer(torch.zeros(size))  # change, which no noise exceeds
         self.usual_doubt = nn.Buffer(torch.ones(()))
 
     def forward(
@@ -167,7 +168,8 @@ class WorldModel(Trainable):
         errors = (self.outcomes(batch) - guess.means) / guess.log_scales.exp() * self.predicted
         errors = errors[:, observed | ~observed.any(), :-1].transpose(0, 1).flatten(0, 1)
         places = torch.linspace(0, len(errors) - 1, ERRORS, device=errors.device).long()
-        self.errors.copy_(errors[places].clamp(-20, 20))
+        self.errors.copy_(errors[places])
+        self.widest.copy_(self.outcomes(batch)[:, :-1].abs().amax(0))
         self.usual_doubt.copy_(self.disagreement(guess).quantile(0.99).clamp(min=NEGLIGIBLE))
 
     def disagreement(self, guess: Guess) -> Tensor:
@@ -191,12 +193,13 @@ class WorldModel(Trainable):
         guess = self(scene, actions, upcoming)
         own = members, torch.arange(len(members), device=members.device)
         means, log_scales, logits, ending = (x[own] for x in guess)
-        changes = (means[:, :-1] + luck[:, :size] * log_scales[:, :-1].exp()) * log.pace
+        noise = (luck[:, :size] * log_scales[:, :-1].exp()).clamp(-self.widest, self.widest)
+        changes = (means[:, :-1] + noise) * log.pace
         parts = [(scene.states[:, -1, :size] + log.drift + changes).clamp(log.floor, log.ceiling)]
-        for x, noise in zip(*map(log.encode.choices, (logits, luck[:, size:])), strict=True):
+        for x, draws in zip(*map(log.encode.choices, (logits, luck[:, size:])), strict=True):
             chances = x.softmax(-1)  # the sample takes their gradient
             parts.append(
-                F.one_hot((x + noise).argmax(-1), x.shape[-1]) + chances - chances.detach()
+                F.one_hot((x + draws).argmax(-1), x.shape[-1]) + chances - chances.detach()
             )
         states = torch.where(log.exogenous, upcoming, torch.cat(parts, dim=-1))
         oversampling = (

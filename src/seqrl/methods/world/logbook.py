@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
@@ -12,7 +13,7 @@ from seqrl.data.holdout import folds_of
 from seqrl.data.sizes import check_features, step_numbers, thinned
 from seqrl.data.task import Statistics
 from seqrl.data.windows import TransitionSampler, WindowSampler
-from seqrl.nn.baseline import Baseline
+from seqrl.nn.baseline import CONTROLLED, Baseline, unexplained
 from seqrl.nn.encoders import VectorEncoder, constant
 
 HISTORY = 16  # earlier steps that a model sees
@@ -20,7 +21,7 @@ FEWEST_STEPS, FEWEST_EPISODES = 500, 5
 MOST_CATEGORIES = 1000  # each is an input and an output of every network
 LAGS = 1, 3, 9  # steps after which an action's effect is looked for
 NOTICEABLE = 0.005  # the share of a change that actions must explain; small effects add up
-TESTED_ROWS = 10_000
+TESTED_ROWS, PRODUCTS = 10_000, 16
 PILED_UP = 0.01  # the share of the rows at an extreme that shows it to be a limit
 
 
@@ -112,6 +113,17 @@ class Logbook(nn.Module):
         later = torch.stack([self.states(self.sampler.ahead(rows, lag)) for lag in LAGS])
         finder = Baseline(self.encode.size).to(now.device)
         finder.ignore_controlled(now, actions, later, NOTICEABLE)
+        unmoved = finder.considered.clone()
+        finder.considered.fill_(1)
+        # An effect whose sign depends on the state, as of a toggle, averages out in that test.
+        known = F.pad(finder.expand(now), (0, 1), value=1.0).double()
+        varied, generator = unexplained(actions.double(), known).float(), torch.Generator()
+        first, second = (
+            x @ torch.randn(x.shape[1], PRODUCTS, generator=generator.manual_seed(i)).to(x)
+            for i, x in enumerate((varied, now))
+        )
+        finder.ignore_controlled(now, first * second, later, CONTROLLED + 2 * PRODUCTS / len(now))
+        finder.considered.mul_(unmoved)
         # When a set point last jumped shows in what follows it, so rare changes need more proof.
         moving = (later[0] != now).float().mean(0)
         shares, count = (NOTICEABLE / moving).clamp(max=0.25), self.encode.size
