@@ -1,10 +1,11 @@
 """d3rlpy's TD3+BC, IQL and ReBRAC on the plants. Each is trained once, and its score is kept.
 
-python benchmarks/plant_peers.py [PLANT ...]
+python benchmarks/plant_peers.py
+python benchmarks/plant_peers.py dmsd shop --seconds 1200
 """
 
+import argparse
 import json
-import sys
 
 import numpy as np
 import torch
@@ -12,16 +13,14 @@ from common import CACHE, FIRST_SEED, ONE_THREAD, d3rlpy_job, print_header, prin
 from plant_logs import NAMES, log_of, true_score
 
 PEERS = {"TD3+BC": "TD3PlusBC", "IQL": "IQL", "ReBRAC": "ReBRAC"}
-SECONDS, LONGER = 120, {"dmsd": 1200, "shop": 1200}
 CONTINUOUS = [name for name in NAMES if name != "sepsis"]  # all that these three can learn
 
 
-def peer_scores(name, algorithm):
-    """By the seconds of processor time. The rates are constant, so one run serves every length."""
+def peer_score(name, algorithm, seconds):
     folder = CACHE / "d3rlpy-plants"
-    if not (kept := folder / f"{name}-{algorithm}.json").exists():
+    if not (kept := folder / f"{name}-{algorithm}-{seconds}s.json").exists():
         folder.mkdir(exist_ok=True)
-        data, lengths = log_of(name, FIRST_SEED), sorted({SECONDS, LONGER.get(name, SECONDS)})
+        data, file = log_of(name, FIRST_SEED), kept.with_suffix(".pt")
         rows = np.arange(data.steps)
         np.savez(
             arrays := kept.with_suffix(".npz"),
@@ -31,11 +30,9 @@ def peer_scores(name, algorithm):
             terminals=data.terminations,
             timeouts=data.truncations,
         )
-        stops = {str(kept.with_suffix(f".{x}.pt")): x for x in lengths}
-        job = {"data": arrays, "algorithm": algorithm, "seed": FIRST_SEED, "stops": stops}
-        d3rlpy_job("control", ONE_THREAD, **job)
-        scores = {x: true_score(name, acting(file), FIRST_SEED)[0] for file, x in stops.items()}
-        kept.write_text(json.dumps(scores))
+        job = {"data": arrays, "algorithm": algorithm, "seconds": seconds, "seed": FIRST_SEED}
+        d3rlpy_job("control", ONE_THREAD, **job, file=file)
+        kept.write_text(json.dumps(true_score(name, acting(file), FIRST_SEED)[0]))
     return json.loads(kept.read_text())
 
 
@@ -45,8 +42,12 @@ def acting(file):
 
 
 if __name__ == "__main__":
-    print_header("Plant", "Seconds", *PEERS)
-    for name in sys.argv[1:] or CONTINUOUS:
-        scores = [peer_scores(name, algorithm) for algorithm in PEERS.values()]
-        for seconds in scores[0]:
-            print_row(name, seconds, *(f"{x[seconds]:.1f}" for x in scores))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("plants", nargs="*", metavar="PLANT", help=", ".join(CONTINUOUS))
+    parser.add_argument("--seconds", type=int, default=120, help="of processor time")
+    args = parser.parse_args()
+    print_header("Plant", *PEERS)
+    for name in args.plants or CONTINUOUS:
+        print_row(name, *(f"{peer_score(name, x, args.seconds):.1f}" for x in PEERS.values()))

@@ -107,6 +107,16 @@ def test_a_critic_run_of_version_2_goes_on_from_its_weights(tmp_path, no_onnx):
         np.testing.assert_allclose(pushes_of(policy, 0), pushes_of(before, 0), atol=0.01)
 
 
+def test_resuming_a_finished_critic_run_of_version_2_leaves_its_policy(tmp_path, no_onnx):
+    run = shutil.copytree(SECOND / "critic", tmp_path / "run")
+    (before := seqrl.load_policy(run)).save(run)
+    plan = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(plan | {"steps": 150}))  # all that it has made
+    method = seqrl.SlimDT(width=4, layers=1, critic=True)
+    seqrl.train(SECOND / "critic.parquet", method, steps=150, out=run, resume=True)
+    assert pushes_of(seqrl.load_policy(run), 1) == pushes_of(before, 1)
+
+
 @pytest.mark.parametrize("name", ["log", "log.parquet"])
 def test_datasets_of_version_2_open_whole(name):
     data = seqrl.load_dataset(SECOND / name)

@@ -6,6 +6,7 @@ from toy_tasks import TINY, Tank, record, save_d4rl, tank_data
 
 import seqrl
 from seqrl.learning.auto import Selection
+from seqrl.ope.comparison import Comparison
 
 pytestmark = pytest.mark.usefixtures("no_onnx")
 
@@ -76,6 +77,9 @@ def test_noise_does_not_unseat_the_default():
         default + np.array([40, -20, 10, -10]),
         default + 0.5,
         default + np.array([8, 9, 7, 10]),
+    )
+    default, noisy, tiny, clear = (
+        Comparison(x[None], x[None], 0 * x[None]) for x in (default, noisy, tiny, clear)
     )
     assert selection._clearly_best([default, noisy, tiny]) == 0
     assert selection._clearly_best([default, noisy, clear]) == 2

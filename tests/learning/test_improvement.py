@@ -1,6 +1,7 @@
 """Beating the controller that made a log, and knowing when not to try."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import seqrl
 from seqrl.learning import course
 from seqrl.learning.choice import Candidate, by_comparison, by_critic
 from seqrl.methods.value.from_log import Support
-from seqrl.ope.comparison import Comparison
+from seqrl.ope.comparison import Comparison, Finding
 
 pytestmark = pytest.mark.usefixtures("no_onnx")
 
@@ -45,7 +46,7 @@ def test_the_default_beats_a_sluggish_controller_and_says_how(any_budget, tmp_pa
     assert facts["improvement"]["evidence"][0]["gain"] == pytest.approx(gain, rel=0.3)
 
     none, half, full = (first_action(policy.with_settings(critic_pull=x)) for x in (0, 0.5, 1))
-    assert full > none + 0.4 and (half - none) / (full - none) == pytest.approx(0.5, abs=0.2)
+    assert full > none + 0.4 and 0.25 < (half - none) / (full - none) < 0.8
     assert first_action(policy, target_return=-8) == first_action(gentle, target_return=-8)
 
 
@@ -83,6 +84,32 @@ def test_where_actions_earn_nothing_it_imitates(any_budget):
     assert policy.config.provenance["improvement"]["reason"].startswith("Imitated the log")
 
 
+def test_a_hidden_cause_stops_every_kind_of_improvement(any_budget):
+    """Acting costs, but the operator acts more when an unlogged cause also raises the reward."""
+    rng = np.random.default_rng(0)
+    cause = rng.normal(size=150).repeat(20)
+    actions = cause + 0.5 * rng.normal(size=3000)
+    data = seqrl.Dataset.from_arrays(
+        observations=rng.normal(size=(3000, 1)),
+        actions=actions,
+        rewards=3 * cause - 0.5 * actions,
+        truncations=np.arange(3000) % 20 == 19,
+    )
+    policy = seqrl.train(data, seqrl.SlimDT(**SMALL), steps=200)
+    assert not policy.method.critic
+    assert "not logged" in policy.config.provenance["improvement"]["reason"]
+
+
+def test_fine_tuning_keeps_an_improvement_or_says_that_it_did_not():
+    data, method = sluggish_log(episodes=30), seqrl.SlimDT(**SMALL, critic_source="model")
+    parent = seqrl.train(data, method.replace(critic=True), steps=100)
+    tune = partial(seqrl.finetune, parent, data=data, steps=3)
+    slowly = tune(settings={"learning_rate": 1e-5})
+    pulled, unpulled = first_action(parent), first_action(parent.with_settings(critic_pull=0))
+    assert abs(first_action(slowly) - pulled) < 0.5 * abs(unpulled - pulled)
+    assert "not kept" in tune(settings={"critic": None}).config.provenance["improvement"]["reason"]
+
+
 def test_it_says_why_it_did_not_try(monkeypatch):
     def reason(data, **settings):
         policy = seqrl.train(data, seqrl.SlimDT(**SMALL, **settings), steps=2)
@@ -102,7 +129,7 @@ def test_it_says_why_it_did_not_try(monkeypatch):
 def test_a_run_that_is_stopped_in_every_stage_ends_with_the_same_weights(
     any_budget, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(course, "why_not_followed", lambda *_: None)
+    monkeypatch.setattr(course, "model_finding", lambda *_: Finding.FOLLOWS)
     monkeypatch.setattr("seqrl.training.loop.REPORT_EVERY", 2)
     data, method, stopped = sluggish_log(episodes=30), seqrl.SlimDT(**SMALL, critic=True), set()
 
@@ -114,7 +141,11 @@ def test_a_run_that_is_stopped_in_every_stage_ends_with_the_same_weights(
     for _ in course.STAGES:
         with pytest.raises(InterruptedError):
             seqrl.train(data, method, steps=36, out=tmp_path, resume=True, callback=stop)
-        assert seqrl.load_policy(tmp_path).method.critic is False  # nothing has been judged yet
+        if stopped == {1}:
+            with pytest.raises(seqrl.SeqrlError, match="Finish its run"):
+                seqrl.load_policy(tmp_path)
+        else:
+            assert seqrl.load_policy(tmp_path).method.critic is False  # nothing is judged yet
     resumed = seqrl.train(data, method, steps=36, out=tmp_path, resume=True)
     assert (
         resumed.config.weights_sha256 == seqrl.train(data, method, steps=36).config.weights_sha256
@@ -136,7 +167,7 @@ def kept(imitation, bold, gentle, must_improve=False, credited=1, ood_share=0, i
         x[..., None] + luck for x in (gains, gains * np.where(bolder, credited, 1)[:, None])
     )
     found = Comparison(earned, counted, ood_share * bolder, infidelity)
-    return by_comparison(found, [BOLD, GENTLE], "an episode", must_improve).kept
+    return by_comparison(found, [BOLD, GENTLE], must_improve).kept
 
 
 def test_the_boldest_that_is_clearly_better_is_kept():
@@ -155,5 +186,6 @@ def test_without_a_model_the_critic_must_hold_on_unseen_episodes():
         chosen = by_critic(Support(*support), "", must_improve=False).kept
         return chosen and chosen.reach
 
-    assert [reach(1.1, 1.0, 0.1), reach(1.1, 0.4, 0.1)] == [1, 0.5]
+    assert [reach(1.1, 1.0, 0.1), reach(1.1, 0.4, 0.1)] == [1, 0.4]
+    assert reach(1.0, np.nan, np.nan) is None and reach(1.0, 0.0, 0.0) is None
     assert reach(2.5, 1.0, 0.1) is None and reach(1.0, 0.3, 0.2) is None

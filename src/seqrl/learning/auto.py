@@ -16,8 +16,8 @@ from seqrl.methods.conditioned.auto import Auto, Candidate
 from seqrl.methods.conditioned.slimdt import SlimDT
 from seqrl.methods.contract import Method
 from seqrl.methods.recipe import scarcity
-from seqrl.methods.world.logbook import obstacle
-from seqrl.ope.comparison import compare, paired_gain, why_not_followed
+from seqrl.methods.world.logbook import obstacle, without_variety
+from seqrl.ope.comparison import Comparison, Finding, compare, model_finding
 from seqrl.ope.estimation import Estimator
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
@@ -25,7 +25,7 @@ from seqrl.training.budget import Budget
 from seqrl.training.layout import stored_plan
 from seqrl.training.processes import check_alone
 from seqrl.training.progress import say
-from seqrl.training.run import OtherRun
+from seqrl.training.run import OLDER_VERSIONS, OtherRun
 
 SECONDS = 300.0  # the default budget
 MODEL_SHARE, TRIAL_SHARE, FINAL_SHARE = 0.06, 0.36, 0.45  # of the budget; the last at the least
@@ -34,7 +34,7 @@ EPISODES, FIRST_SEED = 12, 2**31  # in an environment, far from seeds that a use
 WORTHWHILE = 0.02  # the share of the data's range that a gain must pass
 TARGETS = (0.9, 1.1)  # places in the data's range, tried beside the default
 
-Play = Callable[[Policy, Request], np.ndarray]  # returns [members, episodes], paired between calls
+Play = Callable[[Policy, Request], Comparison]  # whose last player it is; paired between calls
 
 
 def learn(datasets: Datasets, method: Method, envs: Sequence[EnvSource], job: Job) -> Policy:
@@ -77,7 +77,10 @@ class Selection:
         return policy
 
     def _resumed(self, stored: dict[str, Any], asked: dict[str, Any]) -> tuple[Method, Budget, Any]:
-        if stored.get("selection", {}).get("asked") != asked:
+        began = stored.get("selection", {}).get("asked", {})
+        if stored.get("format_version") in OLDER_VERSIONS:  # some defaults are open since then
+            asked = {k: began[k] if asked.get(k) is None else asked[k] for k in began}
+        if not began or began != asked:
             raise OtherRun(
                 f"{self.job.out} was started with other settings. Resume with the same ones, or "
                 "start a new run."
@@ -111,7 +114,7 @@ class Selection:
             used, pace = used + facts["steps"], pace or facts["seconds"] / facts["steps"]
             scores.append(self._score(policy, Request()))
             tried.append(candidate)
-            mean = float(scores[-1].mean())
+            mean = float(scores[-1].returns[-1].mean())
             trials.append({"label": candidate.label, "steps": facts["steps"], "return": mean})
             self._tell(f"Tried {candidate.label} ({candidate.why}): a return of {mean:.5g}.")
         if scores:
@@ -137,39 +140,42 @@ class Selection:
             environment = Environment.of(self.envs[0])
             self._tell(f"Each trial plays {EPISODES} episodes of {environment.name}.")
 
-            def in_environment(policy: Policy, request: Request) -> np.ndarray:
+            def in_environment(policy: Policy, request: Request) -> Comparison:
                 rollouts = Rollouts.of(policy, environment, request, None)
                 played = rollouts.run(range(FIRST_SEED, FIRST_SEED + EPISODES))
-                return np.array([[outcome(episode, policy.task) for episode in played]])
+                returns = np.array([[[outcome(episode, policy.task) for episode in played]]])
+                return Comparison(returns, returns, 0 * returns)
 
             return in_environment
         budget, horizon = self._share(MODEL_SHARE, 0, 0.0), self.data.time_limit
-        if not (reason := obstacle(self.data)):
+        if not (reason := obstacle(self.data) or without_variety(self.data)):
             job, data = self.job, self.data
             estimator = Estimator(data=data, seed=job.seed, budget=budget, progress=job.progress)
             judge = estimator.learned(data)
-            reason = why_not_followed(judge, horizon, self.job.seed)
+            finding = model_finding(judge, horizon, job.seed)
+            reason = None if finding is Finding.FOLLOWS else finding.sentence
         if reason:
             self._tell(
                 f"There is no environment, and trials cannot be judged without one. {reason}"
             )
             return None
         self._tell("There is no environment, so each trial plays in four models of the data.")
-        return lambda *player: compare(judge, [player], horizon, self.job.seed).credited[1]
+        return lambda *player: compare(judge, [player], horizon, self.job.seed)
 
-    def _score(self, policy: Policy, request: Request) -> np.ndarray:
+    def _score(self, policy: Policy, request: Request) -> Comparison:
         assert self.play
         began, returns = time.perf_counter(), self.play(policy.with_runtime("torch"), request)
         self.judging, task = time.perf_counter() - began, policy.task
         self.width = float(np.ptp(task.outcome_range(task.horizon)))
         return returns
 
-    def _clearly_best(self, scores: list[np.ndarray]) -> int:
+    def _clearly_best(self, scores: list[Comparison]) -> int:
         """The first, unless another beats it by more than noise can explain."""
-        gains = [paired_gain(x - scores[0]) for x in scores]
-        return int(
-            np.argmax([x.mean * (x.clear and x.mean > WORTHWHILE * self.width) for x in gains])
-        )
+        rows = [(x.returns[-1], x.credited[-1], x.ood_share[-1]) for x in scores]
+        returns, credited, ood_share = map(np.stack, zip(*rows, strict=True))
+        found = Comparison(returns, credited, ood_share)
+        gains = np.array([found.gain(i).mean * found.is_better(i) for i in range(len(scores))])
+        return int(np.argmax(gains * (gains > WORTHWHILE * self.width)))
 
     def _explain(self, chosen: Candidate, default: Candidate, tried: bool) -> None:
         why = "no other did clearly better" if tried else "no trial could tell against the default"

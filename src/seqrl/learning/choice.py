@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from seqrl.methods.value.from_log import Support
-from seqrl.ope.comparison import Comparison, paired_gain
+from seqrl.ope.comparison import CLEAR, Comparison, paired_gain
 
 REACHES = 1.0, 0.5, 0.25  # the shares of a trained pull that are tried
 OVERFIT = 1.5  # a critic's error on held-out episodes, over its error on the others
-CLEAR = 2.0  # standard errors
 HOW = {"model": "through a model of the task", "log": "from the logged steps"}
 
 
@@ -38,9 +37,7 @@ def imitating(why: str) -> Choice:
     return Choice(None, f"Imitated the log. {why}", [])
 
 
-def by_comparison(
-    found: Comparison, candidates: Sequence[Candidate], unit: str, must_improve: bool
-) -> Choice:
+def by_comparison(found: Comparison, candidates: Sequence[Candidate], must_improve: bool) -> Choice:
     """The players of `found` are the clone, imitation, and then the `candidates`."""
     players = dict(enumerate(candidates, 2))
     evidence = [
@@ -55,7 +52,7 @@ def by_comparison(
             gain = found.gain(i)
             reason = (
                 f"{players[i]}. In models that it never trained in, it earns {gain.mean:.3g} ± "
-                f"{gain.margin:.2g} more {unit} than a clone of the logging controller."
+                f"{gain.margin:.2g} more {found.span} than a clone of the logging controller."
             )
             return Choice(players[i], reason, evidence)
     doubt = (
@@ -71,12 +68,12 @@ def by_comparison(
 def by_critic(support: Support, no_model: str, must_improve: bool) -> Choice:
     """Where no model can judge, the pull goes as far as Q's claims about actions came true."""
     evidence = [{"source": "log"} | support._asdict()]
-    if support.overfit > OVERFIT:
+    if not support.overfit < OVERFIT:
         doubt = f"the critic errs {support.overfit:.1f} times as much on episodes that it never saw"
-    elif support.slope < CLEAR * support.slope_error:
-        doubt = "the logged actions vary too little for the critic to tell better from worse"
+    elif not support.slope > CLEAR * support.slope_error:
+        doubt = "the critic could not tell better actions from worse on episodes that it never saw"
     else:
-        kept = Candidate("log", round(min(1.0, support.slope + support.slope_error), 2))
+        kept = Candidate("log", round(min(1.0, support.slope), 2))
         reason = "The critic's ranking of actions held on episodes that it never saw."
         return Choice(kept, f"{kept}. {no_model} {reason}", evidence)
     if not must_improve:

@@ -4,12 +4,10 @@
 
 The judge and the coach are two world models. Policies train in the coach and are compared in the
 judge. Where the judge cannot follow the task, there is no coach and the critic must vouch for
-itself. A stage is a span of the budget, and each decision follows from weights that no later stage
-changes, so a checkpoint needs nothing else to resume from.
+itself. A stage is a span of the budget, so a run resumes in whichever one it had reached.
 """
 
 import copy
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,13 +15,12 @@ import torch
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.holdout import fold_rows
-from seqrl.data.predictability import fixed_actions
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.learning import choice
 from seqrl.learning.choice import Candidate, Choice
 from seqrl.learning.job import Job, Report
-from seqrl.methods.conditioned.method import ReturnConditioned
+from seqrl.methods.conditioned.method import Conditioned, ReturnConditioned
 from seqrl.methods.conditioned.model import ConditionedModel
 from seqrl.methods.contract import Method, Trainable
 from seqrl.methods.value.critic import Critic
@@ -31,9 +28,9 @@ from seqrl.methods.value.from_log import FromLog
 from seqrl.methods.value.from_model import FromModel
 from seqrl.methods.value.improver import Improver
 from seqrl.methods.world.dynamics import WorldModel
-from seqrl.methods.world.logbook import Logbook, obstacle, too_short
+from seqrl.methods.world.logbook import Logbook, obstacle, too_short, without_variety
 from seqrl.nn.injectors import Pull
-from seqrl.ope.comparison import compare, why_not_followed
+from seqrl.ope.comparison import Finding, compare, model_finding
 from seqrl.ope.judge import CPU, FOLD, Judge
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
@@ -42,7 +39,7 @@ from seqrl.training.loop import Metrics, Stage, Trainer
 
 FEWEST_UPDATES, FEWEST_SECONDS = 2000, 20  # with less, imitation needs all of it
 FULL_SECONDS = 100  # with less, the comparison is shorter too
-EXTRA_UPDATES = 1500  # in the default budget, beside those that imitation alone would make
+EXTRA_UPDATES = 1500  # that the default budget has, beyond that of imitation alone
 COACHES, COACH_FOLD = 3, 5
 CHECKED_ROWS = 10_000
 STAGES = "imitation", "judge", "coach", "model", "log"  # a row of metrics has the index of its own
@@ -53,6 +50,9 @@ class Share(NamedTuple):
 
     seconds: float
     steps: float
+
+    def of(self, job: Job) -> float:
+        return self.seconds if job.seconds else self.steps
 
 
 JUDGING = Share(0.11, 0.2)
@@ -65,12 +65,15 @@ WITH_A_MODEL = {
     "choice": Share(6, 0),
 }
 WITHOUT_A_MODEL = {"imitation": Share(53, 62), "log": Share(46, 38), "choice": Share(1, 0)}
+IMITATION = {"imitation": Share(1, 1)}
 
 
 def why_no_course(asked: Method, datasets: list[Dataset], job: Job) -> str | None:
     """None if `asked` is to be trained in stages. If not, why, or "" where that needs no saying."""
     if not isinstance(asked, ReturnConditioned) or not asked.may_improve:
         return ""
+    if type(asked).build_head is not Conditioned.build_head and not asked.critic:
+        return ""  # a user's own head may have no mean to pull
     asked.check_critic()
     if asked.critic and asked.critic_source == "log":  # the critic then learns beside the policy
         return ""
@@ -88,40 +91,30 @@ def why_no_course(asked: Method, datasets: list[Dataset], job: Job) -> str | Non
         job.seconds or FEWEST_SECONDS
     ) < FEWEST_SECONDS:
         return f"Trying more takes {FEWEST_UPDATES:,} updates or {FEWEST_SECONDS} seconds."
-    if reason := too_short(data):
-        return reason
-    if not asked.critic and (fixed := fixed_actions(data)):
-        return (
-            f"In it, {', '.join(fixed[:5])} always follows from the observation, so it never shows "
-            "what other choices would earn."
-        )
-    return None
+    return too_short(data) or (None if asked.critic else without_variety(data))
 
 
 class Course:
     """`model` is prepared, and only imitates. `asked` has the user's own critic settings."""
 
     def __init__(
-        self,
-        asked: Method,
-        method: Method,
-        model: Trainable,
-        task: Task,
-        data: Dataset,
-        job: Job,
+        self, asked: Method, method: Method, model: Trainable, task: Task, data: Dataset, job: Job
     ) -> None:
         assert isinstance(asked, ReturnConditioned) and isinstance(method, ReturnConditioned)
         assert isinstance(model, ConditionedModel)
         self.method, self.model, self.task, self.job = method, model, task, job
         self.must_improve, self.source = bool(asked.critic), asked.critic_source
         self.asked = {"critic": asked.critic, "critic_source": asked.critic_source}
+        self.effort = min(1, (job.seconds or FULL_SECONDS) / FULL_SECONDS)
+        self.kept: Candidate | None = None
+        """Until the choice is made, the run's policy is the one that imitates."""
+        self.sources: list[str] = []
+        """Those that the judge's finding leaves to be tried."""
+        self.no_model, device = obstacle(data), model.sampler.device
         self.helpers: dict[str, Trainable] = {}
         self.improvers: dict[str, Improver] = {}
         self.judge: Judge | None = None
-        self.no_model, device = obstacle(data), model.sampler.device
         log = None if self.no_model else Logbook(data, device, task.observations)
-        if log and not self.source and log.exogenous.all() and data.typical_length > 1:
-            self.no_model, log = "No observation shows an effect of the actions.", None
         if log and not (self.must_improve and self.source):
             own = log if device == CPU else Logbook(data, CPU, task.observations)
             self.helpers["judge"] = self.judge = Judge(own)
@@ -141,71 +134,87 @@ class Course:
         )
         return pull.to(model.sampler.device), critic
 
+    def start_from(self, parent: Policy) -> None:
+        """In fine-tuning, the parent's pull is where its own source begins."""
+        improver = self.improvers.get(parent.config.settings.get("critic_source") or "")
+        if improver and (pull := getattr(parent.model, "pull", None)):
+            improver.pull.block.load_state_dict(pull.block.state_dict())
+
     def run(self, trainer: Trainer, report: Report) -> None:
-        began = trainer.clock() - trainer.seconds
-        for name, stage, last in self._stages():
-
-            def reporting(
-                spent: float, metrics: Metrics, stage: Stage = stage, last: bool = last
-            ) -> None:
-                if last and spent >= stage.end:  # the last report is of the policy that is kept
-                    self._decide()
-                    spent, trainer.seconds = 1.0, trainer.clock() - began
-                report(spent, metrics | {"stage": STAGES.index(name)})  # noqa: B023
-
-            trainer.seconds = trainer.clock() - began
-            trainer.run(self.job, reporting, self.job.evaluate_every, stage)
-            stage.part.finish()
-        self._decide()
-
-    def _stages(self) -> Iterator[tuple[str, Stage, bool]]:
-        """Each with its name, and whether it is the last. The judge has trained before the rest
-        are laid out."""
-        kind, start = int(not self.job.seconds), 0.0
-        if self.judge:
-            yield "judge", Stage(self.judge, 0.0, start := JUDGING[kind]), False
-            with torch.random.fork_rng([]):
-                self.no_model = why_not_followed(self.judge, self.task.horizon, self.job.seed)
-        parts = {"imitation": self.model, **self.helpers}
+        self.trainer, self.report = trainer, report
+        self.began, start = trainer.clock() - trainer.seconds, 0.0
         plan = WITHOUT_A_MODEL if self.no_model else WITH_A_MODEL
-        if self.must_improve and self.source == "model":
-            plan = {name: x for name, x in WITH_A_MODEL.items() if name != "choice"}
-        shares = {name: x[kind] for name, x in plan.items() if name in parts or name == "choice"}
-        self.sources, names = (
-            [x for x in shares if x in self.improvers],
-            [x for x in shares if x in parts],
-        )
-        left, unit = sum(shares.values()), (1 - start) / sum(shares.values())
+        if self.job.seconds and trainer.setup > self.job.seconds / 2:
+            plan, self.no_model = IMITATION, "Preparing the data took most of the time."
+        elif self.judge:
+            self._train("judge", Stage(self.judge, 0.0, JUDGING.of(self.job)), last=False)
+            plan, start = self._plan_after(self.judge)
+        if self.model.recurrent and plan is WITHOUT_A_MODEL and not self.must_improve:
+            plan = IMITATION  # a pull learns from windows, and only a judge would try it on more
+
+        parts = {"imitation": self.model, **self.helpers}
+        names = [name for name in plan if name in parts]
+        self.sources = [name for name in names if name in self.improvers]
+        shares = {name: x.of(self.job) for name, x in plan.items() if name in (*names, "choice")}
+        left = sum(shares.values())
+        unit = (1 - start) / left
         for name in names:
             left -= shares[name]
-            yield name, Stage(parts[name], start, start := 1 - left * unit), name == names[-1]
+            end = 1 - left * unit if left > 0 else 1.0
+            self._train(name, Stage(parts[name], start, end), last=name == names[-1])
+            start = end
+        self.kept = self.choice.kept
 
-    def _decide(self) -> None:
-        with torch.random.fork_rng([]):
-            self.kept = self.choice.kept
+    def _plan_after(self, judge: Judge) -> tuple[dict[str, Share], float]:
+        """The stages that are left, and the share of the budget at which they begin."""
+        trainer, job = self.trainer, self.job
+        if "finding" not in trainer.extras:
+            with torch.random.fork_rng([]):
+                found = model_finding(judge, self.task.horizon, job.seed, self.effort)
+            spent = job.spent(trainer.steps, trainer.clock() - self.began, trainer.setup)
+            if job.seconds and spent > 0.5:  # better late than with a policy that is not trained
+                self.began, spent = self.began + (spent - 0.5) * (job.seconds - trainer.setup), 0.5
+            trainer.extras["finding"] = torch.tensor([found.value, spent], dtype=torch.float64)
+        index, spent = trainer.extras["finding"].tolist()
+        finding = Finding(int(index))
+        self.no_model = None if finding is Finding.FOLLOWS else finding.sentence
+        if finding is Finding.CONFOUNDED and not self.must_improve:
+            return IMITATION, spent  # a critic would be misled just as a model is
+        return WITHOUT_A_MODEL if self.no_model else WITH_A_MODEL, spent
 
-    kept: Candidate | None = None
-    """Until the choice is made, the run's policy is the one that imitates."""
+    def _train(self, name: str, stage: Stage, last: bool) -> None:
+        trainer = self.trainer
+
+        def report(spent: float, metrics: Metrics) -> None:
+            if last and spent >= stage.end:  # the last report is of the policy that is kept
+                self.kept = self.choice.kept
+                spent, trainer.seconds = 1.0, trainer.clock() - self.began
+            self.report(spent, metrics | {"stage": STAGES.index(name)})
+
+        trainer.seconds = trainer.clock() - self.began
+        trainer.run(self.job, report, self.job.evaluate_every, stage)
+        stage.part.finish()
 
     @cached_property
     def choice(self) -> Choice:
+        task, seed = self.task, self.job.seed
+        if not self.sources:
+            return choice.imitating(str(self.no_model))
         if self.must_improve and self.source == "model":
             return Choice(kept := Candidate("model", 1.0), f"{kept}, as asked.", [])
-        if self.judge and not self.no_model:
-            candidates, task = choice.candidates_from(self.sources), self.task
-            players = [
-                (self.policy(x).with_runtime("torch"), Request()) for x in (None, *candidates)
-            ]
-            effort = min(1, (self.job.seconds or FULL_SECONDS) / FULL_SECONDS)
-            found = compare(self.judge, players, task.horizon, self.job.seed + 1, effort)
-            unit = "a step" if task.continuing else "an episode"
-            return choice.by_comparison(found, candidates, unit, self.must_improve)
-        assert self.no_model
-        if not isinstance(learner := self.improvers.get("log"), FromLog):
-            return choice.imitating(self.no_model)
-        torch.default_generator.manual_seed(self.job.seed)
-        rows = self.held_out[:: -(-len(self.held_out) // CHECKED_ROWS)]
-        return choice.by_critic(learner.support(rows), self.no_model, self.must_improve)
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            if self.no_model:
+                learner = self.improvers["log"]
+                assert isinstance(learner, FromLog)
+                rows = self.held_out[:: -(-len(self.held_out) // CHECKED_ROWS)]
+                return choice.by_critic(learner.support(rows), self.no_model, self.must_improve)
+            assert self.judge
+            candidates = choice.candidates_from(self.sources)
+            policies = (self.policy(x).with_runtime("torch") for x in (None, *candidates))
+            players = [(policy, Request()) for policy in policies]
+            found = compare(self.judge, players, task.horizon, seed + 1, self.effort)
+        return choice.by_comparison(found, candidates, self.must_improve)
 
     def assembled(self, candidate: Candidate | None) -> tuple[Method, Trainable]:
         """The settings and the model of a candidate. It shares its weights with the others."""
@@ -213,8 +222,8 @@ class Course:
             return self.method, self.model
         improver, model = self.improvers[candidate.source], copy.copy(self.model)
         model._modules = dict(model._modules)
-        model.pull, model.critic = improver.pull, improver.critic
-        improver.pull.reach.fill_(candidate.reach)
+        model.pull, model.critic = copy.deepcopy(improver.pull), improver.critic
+        model.pull.reach.fill_(candidate.reach)
         return self.method.replace(critic=True, critic_source=candidate.source), model
 
     def policy(self, candidate: Candidate | None) -> Policy:

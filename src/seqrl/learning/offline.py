@@ -20,11 +20,13 @@ from seqrl.learning.job import Job, described
 from seqrl.learning.transfer import Transfer
 from seqrl.learning.validation import Validation
 from seqrl.methods.contract import Method
-from seqrl.policy.policy import Policy
+from seqrl.policy.policy import Policy, open_policy
+from seqrl.policy.storage import CONFIG
 from seqrl.training import processes
 from seqrl.training.hardware import choose_device, training_on
 from seqrl.training.layout import stored_plan
 from seqrl.training.loop import Trainer
+from seqrl.training.progress import say
 from seqrl.training.run import OLDER_VERSIONS
 
 ADDED = {"luck": False, "noise_by_column": False}  # as runs of older formats have them
@@ -78,6 +80,8 @@ def train_offline(
         if no_course is None:
             (data,) = datasets.values()
             course = Course(asked, method, whole, tasks[0], data, job)
+            if kin[0]:
+                course.start_from(kin[0])
         trainer = Trainer(whole, device, helpers=course.helpers if course else None)
         trainer.seconds = trainer.setup = time.perf_counter() - began
         facts: dict[str, Any] = origin | {
@@ -100,14 +104,31 @@ def train_offline(
         )
         inputs = origin | {"data": facts["data"]["sha256"], "course": course and course.asked}
         with job.running(trainer, method, inputs, validation) as report:
+            if stored := _finished_before(trainer, method, job):
+                return stored
             if course:
                 course.run(trainer, report)
             else:
                 trainer.run(job, report, job.evaluate_every)
             if course or (no_course and not getattr(method, "critic", None)):
                 chosen = course.choice if course else imitating(str(no_course))
-                facts["improvement"] = {"reason": chosen.reason, "evidence": chosen.evidence}
+                lost = not chosen.kept and any(x and x.config.settings.get("critic") for x in kin)
+                reason = chosen.reason + " The earlier policy's improvement is not kept." * lost
+                facts["improvement"] = {"reason": reason, "evidence": chosen.evidence}
             return policy(job.finish)
+
+
+def _finished_before(trainer: Trainer, method: Method, job: Job) -> Policy | None:
+    """A run of an older format has lost its critic by now. If it had ended, its policy stands."""
+    if not (job.out and trainer.dropped_critic):
+        return None
+    if (
+        job.spent(trainer.steps, trainer.seconds, trainer.setup) >= 1
+        and (job.out / CONFIG).exists()
+    ):
+        return open_policy(job.out, [type(method)])
+    say("This run began with an earlier kind of critic, so its pull is learned anew.", job.progress)
+    return None
 
 
 def _recipe(asked: Method, datasets: Datasets, job: Job) -> tuple[Method, str | None]:

@@ -10,13 +10,12 @@ from pydantic import NonNegativeInt
 from safetensors import SafetensorError
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.predictability import fixed_actions
 from seqrl.data.rereading import Log
 from seqrl.data.storage import cache_folder
 from seqrl.data.task import logged_outcomes
 from seqrl.errors import SeqrlError
 from seqrl.files import write_atomically
-from seqrl.methods.world.logbook import Logbook, obstacle
+from seqrl.methods.world.logbook import Logbook, obstacle, without_variety
 from seqrl.ope.diagnostics import CONFOUNDING, ModelDiagnostics
 from seqrl.ope.fidelity import Fidelity, fidelity
 from seqrl.ope.judge import CPU, Judge
@@ -232,10 +231,5 @@ def _good_length(data: Dataset, request: Request) -> float:
 
 
 def _check_data(data: Dataset, off_policy: bool) -> None:
-    if reason := obstacle(data):
+    if reason := obstacle(data) or (off_policy and without_variety(data)):
         raise Unsupported(reason)
-    if off_policy and (fixed := fixed_actions(data)):
-        raise Unsupported(
-            f"In this log, {', '.join(fixed[:5])} always follows from the observation, so it never "
-            "shows what other choices would earn. Log some variety."
-        )

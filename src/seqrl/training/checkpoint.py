@@ -49,7 +49,8 @@ def load_checkpoint(trainer: Trainer, content: bytes) -> None:
         tensors = safetensors.torch.load(content)
         learned = {f"model/{name}" for name in trainer.model.state_dict()}
         own, optimizers = _model_tensors(trainer), _optimizers(trainer)
-        if any(SAVED_CRITIC in name for name in tensors):  # the policy goes on, with a new critic
+        trainer.dropped_critic = any(SAVED_CRITIC in name for name in tensors)
+        if trainer.dropped_critic:  # the policy goes on, with a new critic
             own = {name: x for name, x in own.items() if not re.search(r"\b(critic|pull)\.", name)}
             optimizers = dict(islice(optimizers.items(), len(trainer.phases[0].optimizers)))
         for name, tensor in own.items():
@@ -79,11 +80,11 @@ def load_checkpoint(trainer: Trainer, content: bytes) -> None:
 
 def _model_tensors(trainer: Trainer) -> dict[str, Tensor]:
     helpers = {f"helper/{name}": part for name, part in trainer.helpers.items()}
-    return {
-        f"{owner}/{name}": tensor
-        for owner, part in {"model": trainer.model, **helpers}.items()
-        for name, tensor in (*part.named_parameters(), *part.named_buffers())
-    }
+    first_names: dict[Tensor, str] = {}  # a helper may hold a part of the model
+    for owner, part in {"model": trainer.model, **helpers}.items():
+        for name, tensor in (*part.named_parameters(), *part.named_buffers()):
+            first_names.setdefault(tensor, f"{owner}/{name}")
+    return {name: tensor for tensor, name in first_names.items()}
 
 
 def _optimizers(trainer: Trainer) -> dict[str, torch.optim.Optimizer]:

@@ -47,6 +47,7 @@ class Trainer:
         self.steps = 0
         self.seconds = self.setup = 0.0  # in all, and before the first update
         self.extras: dict[str, Tensor] = {}  # whatever else a checkpoint must bring back
+        self.dropped_critic = False  # whether it resumed without the one in its checkpoint
         self._peaks = {id(x): float(x["lr"]) for phase in self.phases for x in phase.groups}
         self._paused = 0.0
         self._enter(model)
@@ -56,6 +57,11 @@ class Trainer:
         self._losses = [(x, processes.synchronised(x)) for x in self._phases_of[part]]
         replay = self.device.type == "cuda" and part.capturable and place()[1] == 1
         self._replayed = Replayed() if replay else None
+
+    @property
+    def model_has_learned(self) -> bool:
+        """Not while only helpers have trained."""
+        return not self.helpers or any(x.state for x in self.phases[0].optimizers)
 
     def clock(self) -> float:
         """Seconds from some fixed moment, not counting pauses."""

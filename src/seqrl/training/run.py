@@ -56,7 +56,8 @@ class Run:
     def checkpoint(self, spent: float) -> None:
         began = time.perf_counter()
         with suppress(FileInUse):
-            policy = self.snapshot() if spent < 1 else None  # the final one has files of its own
+            # The final policy has files of its own.
+            policy = self.snapshot() if spent < 1 and self.trainer.model_has_learned else None
             save_checkpoint(self.trainer, self.folder / CHECKPOINT, policy)
             _drop_earlier_run(self.folder)
         cost = time.perf_counter() - began

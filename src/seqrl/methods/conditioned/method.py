@@ -142,8 +142,7 @@ class Conditioned(Sequencing, Blocks, Trained):
             build_backbone=self.build_backbone,
         )
         if isinstance(self, Improvement) and (self.critic or self.entropy_floor is not None):
-            if not isinstance(head, Regression):
-                raise SeqrlError("The critic and entropy_floor need a head that predicts a mean.")
+            _check_mean(head)
             if self.critic:
                 model.strength = self.critic_pull
                 if self.critic_source:
@@ -157,6 +156,7 @@ class Conditioned(Sequencing, Blocks, Trained):
         return model
 
     def build_critic(self, model: ConditionedModel) -> tuple[Pull, Critic]:
+        _check_mean(model.head)
         size, discount = model.sizes[0], self.chosen("critic_discount")
         return Pull(size, self.chosen("width")), Critic(size, model.head.encode, discount)
 
@@ -251,3 +251,8 @@ class ReturnConditioned(Online, Improvement, Returns, Conditioned):
 
     def build_condition(self, task: Task, feature_size: int) -> Condition:
         return return_condition(self.values_of(Returns), task, feature_size)
+
+
+def _check_mean(head: Head) -> None:
+    if not isinstance(head, Regression):
+        raise SeqrlError("The critic and entropy_floor need a head that predicts a mean.")

@@ -25,7 +25,8 @@ STEPS = 3  # of logged rewards in a target
 RHO = 0.7
 SMOOTHING = 0.3  # of σ
 STEEPEST = 3.0  # the most that one state's step can exceed the usual
-CLEAR = 2.0  # errors of the critic
+LEAD = 2.0  # errors of the critic, by which another action must be better
+BLOCK = 20  # neighbouring steps, whose errors are not independent
 SETTLING = 200  # updates over which the step grows, as Q begins to mean something
 
 
@@ -33,7 +34,7 @@ class Support(NamedTuple):
     """What episodes that the critic never saw say of it."""
 
     overfit: float
-    """Its squared error on them, over that on the others."""
+    """Its mean absolute error on them, over that on the others."""
     slope: float
     """Of the difference that Q says an action makes, this share shows in what followed."""
     slope_error: float
@@ -112,7 +113,7 @@ class FromLog(Improver):
         gradient would lead there, across actions that nobody tried."""
         actions = torch.cat([_encoded(x, imitated) for x in (imitated.means, best)])
         own, other = self.critic.twins(states.repeat(2, 1), actions).chunk(2, dim=1)
-        clear = (other - own).amin(0) > CLEAR * self.critic.resolution
+        clear = (other - own).amin(0) > LEAD * self.critic.resolution
         return torch.where(clear[:, None], best, imitated.means)
 
     @torch.no_grad()
@@ -133,12 +134,12 @@ class FromLog(Improver):
         seen, _ = errors(
             torch.cat([self.draw() for _ in range(1 + len(held_out) // self.critic.count)])
         )
-        total = credited.square().sum() + 1e-20
-        return Support(
-            overfit=float(missed.abs().mean() / (seen.abs().mean() + 1e-20)),
-            slope=float(1 + (missed * credited).sum() / total),
-            slope_error=float((missed * credited).norm() / total),
-        )
+        overfit = float(missed.abs().mean() / (seen.abs().mean() + 1e-20))
+        total = credited.square().sum()
+        if self.critic.updates < SETTLING or not total > 1e-6 * missed.square().sum():
+            return Support(overfit, 0.0, 0.0)
+        products = torch.stack([x.sum() for x in (missed * credited).split(BLOCK)])
+        return Support(overfit, float(1 + products.sum() / total), float(products.norm() / total))
 
 
 def _encoded(means: Tensor, prediction: Prediction) -> Tensor:

@@ -84,7 +84,9 @@ class Improver(Trainable):
     def predict(self, moment: Moment, pulls: Tensor | float) -> Prediction:
         hidden, head = moment.hidden, self.policy.head
         if isinstance(pulls, Tensor) or pulls:
-            hidden = self.pull(hidden, moment.states, torch.ones_like(hidden[:, :1]) * pulls)
+            hidden = self.pull(
+                hidden, moment.states, self.pull.reach.expand(len(hidden), 1) * pulls
+            )
         return head(hidden, moment.legal)
 
     def pull_loss(

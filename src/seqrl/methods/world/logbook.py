@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.holdout import folds_of
+from seqrl.data.predictability import fixed_actions
 from seqrl.data.sizes import check_features, step_numbers, thinned
 from seqrl.data.task import Statistics
 from seqrl.data.windows import TransitionSampler, WindowSampler
@@ -67,7 +68,8 @@ class Logbook(nn.Module):
             self.encode(x)[:, :size] for x in (batch.observations, batch.next_observations)
         )
         changes = (later - now)[batch.observed | ~batch.observed.any()]
-        self.drift, self.pace = changes.mean(0), changes.std(0, correction=0)
+        self.drift = changes.mean(0)
+        self.pace = (changes - self.drift).square().mean(0).sqrt()
         """The mean and the deviation of a step's change in each continuous feature."""
         self.per_pace = torch.where(self.pace > 1e-6, 1 / self.pace, 0)
         self.low, self.high, floor, ceiling = (
@@ -79,8 +81,8 @@ class Logbook(nn.Module):
         piled = [
             ((now - x).abs() <= 1e-6).float().mean(0) > PILED_UP for x in (self.low, self.high)
         ]
-        self.floor = torch.maximum(floor, self.low - room * ~piled[0]).minimum(self.low)
-        self.ceiling = torch.minimum(ceiling, self.high + room * ~piled[1]).maximum(self.high)
+        self.floor = torch.fmax(floor, self.low - room * ~piled[0]).minimum(self.low)
+        self.ceiling = torch.fmin(ceiling, self.high + room * ~piled[1]).maximum(self.high)
         self.mean_reward = float(data.rewards.mean(dtype=float))
         self.reward_spread = float(data.rewards.std(dtype=float)) or 1.0
         least, most = float(data.rewards.min()), float(data.rewards.max())
@@ -126,8 +128,8 @@ class Logbook(nn.Module):
         finder.considered.mul_(unmoved)
         # When a set point last jumped shows in what follows it, so rare changes need more proof.
         moving = (later[0] != now).float().mean(0)
-        shares, count = (NOTICEABLE / moving).clamp(max=0.25), self.encode.size
-        while count != (count := int(finder.considered.sum())):  # what those move is moved too
+        shares, free = (NOTICEABLE / moving).clamp(max=0.25), torch.ones_like(moving)
+        while not free.equal(finder.considered):  # what those move is moved too
             free = finder.considered.clone()
             finder.ignore_controlled(now, now[:, free == 0], later, shares)
             finder.considered.mul_(free)
@@ -156,5 +158,14 @@ def too_short(data: Dataset) -> str | None:
         return (
             f"{data.steps:,} steps in {data.episodes:,} episodes are too few to learn the task "
             f"from. It takes {FEWEST_STEPS} steps and {FEWEST_EPISODES} episodes at the least."
+        )
+    return None
+
+
+def without_variety(data: Dataset) -> str | None:
+    if fixed := fixed_actions(data):
+        return (
+            f"In this log, {', '.join(fixed[:5])} always follows from the observation, so it never "
+            "shows what other choices would earn. Log some variety."
         )
     return None
