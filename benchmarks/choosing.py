@@ -33,7 +33,6 @@ LEFT_OUT = [
 ]
 CANDIDATES = {
     "default": {},
-    "critic": {"critic": True},
     "adaLN before": {"placement": "before"},
     "concat before": {"injector": "concat", "placement": "before"},
     "concat after": {"injector": "concat"},

@@ -100,6 +100,13 @@ def test_a_hidden_cause_stops_every_kind_of_improvement(any_budget):
     assert "not logged" in policy.config.provenance["improvement"]["reason"]
 
 
+def test_a_few_episodes_cannot_vouch_for_a_critic_and_are_not_learned_by_heart(monkeypatch):
+    monkeypatch.setattr(course, "obstacle", lambda _: "There is no model.")
+    policy = seqrl.train(sluggish_log(episodes=30), seqrl.SlimDT(**SMALL, updates=7), seconds=3600)
+    facts = policy.config.provenance
+    assert "takes 50 episodes" in facts["improvement"]["reason"] and facts["steps"] == 7
+
+
 def test_fine_tuning_keeps_an_improvement_or_says_that_it_did_not():
     data, method = sluggish_log(episodes=30), seqrl.SlimDT(**SMALL, critic_source="model")
     parent = seqrl.train(data, method.replace(critic=True), steps=100)

@@ -15,7 +15,7 @@ from seqrl.learning.offline import Datasets, as_trained, train_offline
 from seqrl.methods.conditioned.auto import Auto, Candidate
 from seqrl.methods.conditioned.slimdt import SlimDT
 from seqrl.methods.contract import Method
-from seqrl.methods.recipe import scarcity
+from seqrl.methods.recipe import most_updates
 from seqrl.methods.world.logbook import obstacle, without_variety
 from seqrl.ope.comparison import Comparison, Finding, compare, model_finding
 from seqrl.ope.estimation import Estimator
@@ -29,7 +29,6 @@ from seqrl.training.run import OLDER_VERSIONS, OtherRun
 
 SECONDS = 300.0  # the default budget
 MODEL_SHARE, TRIAL_SHARE, FINAL_SHARE = 0.06, 0.36, 0.45  # of the budget; the last at the least
-LONGEST = 4  # times the usual updates, given much data; a small log would be learned by heart
 EPISODES, FIRST_SEED = 12, 2**31  # in an environment, far from seeds that a user evaluates on
 WORTHWHILE = 0.02  # the share of the data's range that a gain must pass
 TARGETS = (0.9, 1.1)  # places in the data's range, tried beside the default
@@ -92,7 +91,7 @@ class Selection:
     def _choose(self) -> tuple[Method, Budget, list[dict[str, Any]]]:
         candidates, job = self.auto.candidates(self.data), self.job
         usual = candidates[0].method.fitted_to(self.data).chosen("updates")
-        most = round(usual * (LONGEST - (LONGEST - 1) * scarcity(self.data)))
+        most = most_updates(self.data, usual)
         chosen, trials, scores, used, pace = candidates[0], [], [], 0, 0.0
         tried: list[Candidate] = []
         for candidate in candidates if len(candidates) > 1 and self.play else []:

@@ -14,12 +14,13 @@ from typing import NamedTuple
 import torch
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.holdout import fold_rows
+from seqrl.data.holdout import FOLDS, fold_rows, pieces
 from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.learning import choice
 from seqrl.learning.choice import Candidate, Choice
 from seqrl.learning.job import Job, Report
+from seqrl.methods import recipe
 from seqrl.methods.conditioned.method import Conditioned, ReturnConditioned
 from seqrl.methods.conditioned.model import ConditionedModel
 from seqrl.methods.contract import Method, Trainable
@@ -28,7 +29,13 @@ from seqrl.methods.value.from_log import FromLog
 from seqrl.methods.value.from_model import FromModel
 from seqrl.methods.value.improver import Improver
 from seqrl.methods.world.dynamics import WorldModel
-from seqrl.methods.world.logbook import Logbook, obstacle, too_short, without_variety
+from seqrl.methods.world.logbook import (
+    FEWEST_EPISODES,
+    Logbook,
+    obstacle,
+    too_short,
+    without_variety,
+)
 from seqrl.nn.injectors import Pull
 from seqrl.ope.comparison import Finding, compare, model_finding
 from seqrl.ope.judge import CPU, FOLD, Judge
@@ -94,6 +101,14 @@ def why_no_course(asked: Method, datasets: list[Dataset], job: Job) -> str | Non
     return too_short(data) or (None if asked.critic else without_variety(data))
 
 
+def _why_no_critic_alone(model: ConditionedModel, data: Dataset) -> str | None:
+    if model.recurrent:  # a pull learns from windows, and only a judge would try it on more
+        return "Nothing else can check a pull on a recurrent policy."
+    if len(pieces(data)[0]) < FOLDS * FEWEST_EPISODES:
+        return f"It takes {FOLDS * FEWEST_EPISODES} episodes to check a critic without one."
+    return None
+
+
 class Course:
     """`model` is prepared, and only imitates. `asked` has the user's own critic settings."""
 
@@ -110,6 +125,8 @@ class Course:
         """Until the choice is made, the run's policy is the one that imitates."""
         self.sources: list[str] = []
         """Those that the judge's finding leaves to be tried."""
+        self.most = recipe.most_updates(data, method.chosen("updates"))
+        self.cannot_vouch = _why_no_critic_alone(model, data)
         self.no_model, device = obstacle(data), model.sampler.device
         self.helpers: dict[str, Trainable] = {}
         self.improvers: dict[str, Improver] = {}
@@ -142,15 +159,15 @@ class Course:
 
     def run(self, trainer: Trainer, report: Report) -> None:
         self.trainer, self.report = trainer, report
-        self.began, start = trainer.clock() - trainer.seconds, 0.0
+        self.began, start, first = trainer.clock() - trainer.seconds, 0.0, 0
         plan = WITHOUT_A_MODEL if self.no_model else WITH_A_MODEL
         if self.job.seconds and trainer.setup > self.job.seconds / 2:
             plan, self.no_model = IMITATION, "Preparing the data took most of the time."
         elif self.judge:
             self._train("judge", Stage(self.judge, 0.0, JUDGING.of(self.job)), last=False)
-            plan, start = self._plan_after(self.judge)
-        if self.model.recurrent and plan is WITHOUT_A_MODEL and not self.must_improve:
-            plan = IMITATION  # a pull learns from windows, and only a judge would try it on more
+            plan, start, first = self._plan_after(self.judge)
+        if plan is WITHOUT_A_MODEL and self.cannot_vouch and not self.must_improve:
+            plan, self.no_model = IMITATION, f"{self.no_model} {self.cannot_vouch}"
 
         parts = {"imitation": self.model, **self.helpers}
         names = [name for name in plan if name in parts]
@@ -161,12 +178,15 @@ class Course:
         for name in names:
             left -= shares[name]
             end = 1 - left * unit if left > 0 else 1.0
-            self._train(name, Stage(parts[name], start, end), last=name == names[-1])
+            enough = (
+                range(first, first + self.most) if plan is IMITATION and self.job.seconds else None
+            )
+            self._train(name, Stage(parts[name], start, end, enough), last=name == names[-1])
             start = end
         self.kept = self.choice.kept
 
-    def _plan_after(self, judge: Judge) -> tuple[dict[str, Share], float]:
-        """The stages that are left, and the share of the budget at which they begin."""
+    def _plan_after(self, judge: Judge) -> tuple[dict[str, Share], float, int]:
+        """The stages that are left, and the share of the budget and the update where they begin."""
         trainer, job = self.trainer, self.job
         if "finding" not in trainer.extras:
             with torch.random.fork_rng([]):
@@ -174,13 +194,15 @@ class Course:
             spent = job.spent(trainer.steps, trainer.clock() - self.began, trainer.setup)
             if job.seconds and spent > 0.5:  # better late than with a policy that is not trained
                 self.began, spent = self.began + (spent - 0.5) * (job.seconds - trainer.setup), 0.5
-            trainer.extras["finding"] = torch.tensor([found.value, spent], dtype=torch.float64)
-        index, spent = trainer.extras["finding"].tolist()
+            trainer.extras["finding"] = torch.tensor(
+                [found.value, spent, trainer.steps], dtype=torch.float64
+            )
+        index, spent, steps = trainer.extras["finding"].tolist()
         finding = Finding(int(index))
         self.no_model = None if finding is Finding.FOLLOWS else finding.sentence
         if finding is Finding.CONFOUNDED and not self.must_improve:
-            return IMITATION, spent  # a critic would be misled just as a model is
-        return WITHOUT_A_MODEL if self.no_model else WITH_A_MODEL, spent
+            return IMITATION, spent, int(steps)  # a critic would be misled just as a model is
+        return WITHOUT_A_MODEL if self.no_model else WITH_A_MODEL, spent, int(steps)
 
     def _train(self, name: str, stage: Stage, last: bool) -> None:
         trainer = self.trainer

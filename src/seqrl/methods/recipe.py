@@ -12,10 +12,16 @@ from seqrl.nn.baseline import Baseline
 
 STEPS_IN_A_BATCH = 512
 STAGES = 20
+LONGEST = 4  # times the usual updates, given much data
 
 
 def updates(data: Dataset) -> int:
     return max(2500, round(15 * math.sqrt(data.steps)), 2 * data.steps // STEPS_IN_A_BATCH)
+
+
+def most_updates(data: Dataset, usual: int) -> int:
+    """However much time there is. A small log would only be learned by heart."""
+    return round(usual * (LONGEST - (LONGEST - 1) * scarcity(data)))
 
 
 def weight_decay(data: Dataset) -> float:

@@ -28,6 +28,15 @@ class Stage(NamedTuple):
     part: Trainable
     start: float = 0.0
     end: float = 1.0
+    updates: range | None = None
+    """It ends with the last of these, if the budget has not ended it before."""
+
+    def spent(self, budget: Budget, steps: float, seconds: float, setup: float) -> float:
+        spent = budget.spent(steps, seconds, setup)
+        if not self.updates:
+            return spent
+        left = (self.updates.stop - steps) / len(self.updates)
+        return max(spent, self.end - left * (self.end - self.start))
 
 
 class Trainer:
@@ -86,18 +95,18 @@ class Trainer:
 
         There is also a report at each multiple of `every` updates.
         """
-        part, start, end = stage or Stage(self.model)
+        part, start, end, _ = stage = stage or Stage(self.model)
         if part is not self._part:
             self._enter(part)
         self.setup, self.seconds = map(processes.agreed, (self.setup, self.seconds))
         began, reported_at, reported = self.clock() - self.seconds, self.seconds, self.steps
-        spent = budget.spent(self.steps, self.seconds, self.setup)
+        spent = stage.spent(budget, self.steps, self.seconds, self.setup)
         while spent < end:
             # The middle of the update, so that neither the first nor the last has a rate of zero.
-            middle = budget.spent(self.steps + 0.5, self.seconds, self.setup)
+            middle = stage.spent(budget, self.steps + 0.5, self.seconds, self.setup)
             self.update(min(1, max(0, middle - start) / (end - start)))
             self.seconds = processes.agreed(self.clock() - began)
-            spent = budget.spent(self.steps, self.seconds, self.setup)
+            spent = stage.spent(budget, self.steps, self.seconds, self.setup)
             due = any(self.steps % x == 0 for x in (REPORT_EVERY, every) if x)
             if due or self.seconds > reported_at + 1 or spent >= end:
                 report(min(spent, 1), self.metrics(self.steps - reported))
