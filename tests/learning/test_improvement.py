@@ -184,6 +184,7 @@ def test_the_boldest_that_is_clearly_better_is_kept():
     assert kept(0, 10, 5, credited=-1) == GENTLE  # its gain is beyond the log
     assert kept(0, 10, 5, ood_share=0.4) == GENTLE
     assert kept(20, 10, 5) is None  # imitating the better episodes does more
+    assert kept([-40, 9, 9, 9], 10, 5) == BOLD  # imitation is erratic, and never ahead
     assert kept(0, 10, 5, infidelity=12) is None  # the model errs by more than the gain
     assert kept(20, 5, 10, must_improve=True) == GENTLE
 

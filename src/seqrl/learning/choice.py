@@ -46,7 +46,7 @@ def by_comparison(found: Comparison, candidates: Sequence[Candidate], must_impro
         | {"ood_share": float(found.ood_share[i].mean())}
         for i, x in players.items()
     ]
-    better = [i for i in players if found.is_better(i) and found.is_better(i, over=1)]
+    better = [i for i in players if found.is_better(i) and found.is_ahead(i, over=1)]
     for i in better:
         if not any(paired_gain(found.credited[j] - found.credited[i]).clear for j in better):
             gain = found.gain(i)
@@ -56,8 +56,8 @@ def by_comparison(found: Comparison, candidates: Sequence[Candidate], must_impro
             )
             return Choice(players[i], reason, evidence)
     doubt = (
-        "In models that they never trained in, none was clearly better than both imitation and a "
-        "clone of the logging controller."
+        "In models that they never trained in, none was both clearly better than a clone of the "
+        "logging controller and ahead of imitation."
     )
     if not must_improve:
         return Choice(None, f"Imitated the log, after trying bolder policies. {doubt}", evidence)

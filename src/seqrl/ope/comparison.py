@@ -45,15 +45,20 @@ class Comparison(NamedTuple):
     span: str = "an episode"
     """Returns are counted over this."""
 
-    def gain(self, player: int, over: int = 0) -> Gain:
-        """The player gets no credit for what it earns beyond the log."""
-        gain = paired_gain(self.credited[player] - self.returns[over])
-        return Gain(gain.mean, gain.margin + self.infidelity * (over == 0))
+    def gain(self, player: int) -> Gain:
+        """Over the first player. It gets no credit for what it earns beyond the log."""
+        gain = paired_gain(self.credited[player] - self.returns[0])
+        return Gain(gain.mean, gain.margin + self.infidelity)
 
-    def is_better(self, player: int, over: int = 0) -> bool:
+    def is_ahead(self, player: int, over: int) -> bool:
+        """In every member, and also without credit for what it earns beyond the log."""
         agreed = ((self.returns[player] - self.returns[over]).mean(1) > 0).all()
+        return bool(agreed and self.credited[player].mean() > self.credited[over].mean())
+
+    def is_better(self, player: int) -> bool:
+        """Whether it is clearly better than the first player."""
         known = self.ood_share[player].mean() < MOSTLY_KNOWN
-        return bool(agreed and known and self.gain(player, over).clear)
+        return bool(known and self.is_ahead(player, 0) and self.gain(player).clear)
 
 
 def paired_gain(differences: np.ndarray) -> Gain:
