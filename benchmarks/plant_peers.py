@@ -1,7 +1,7 @@
 """d3rlpy's TD3+BC, IQL and ReBRAC on the plants. Each is trained once, and its score is kept.
 
 python benchmarks/plant_peers.py
-python benchmarks/plant_peers.py dmsd shop --seconds 1200
+python benchmarks/plant_peers.py reactor rocket
 """
 
 import argparse
@@ -14,13 +14,15 @@ from plant_logs import NAMES, log_of, true_score
 
 PEERS = {"TD3+BC": "TD3PlusBC", "IQL": "IQL", "ReBRAC": "ReBRAC"}
 CONTINUOUS = [name for name in NAMES if name != "sepsis"]  # all that these three can learn
+SECONDS = 120, 1200  # of processor time
+LONG_RUNS = "dmsd", "shop"  # only these go on to the second
 
 
-def peer_score(name, algorithm, seconds):
+def peer_scores(name, algorithm):
     folder = CACHE / "d3rlpy-plants"
-    if not (kept := folder / f"{name}-{algorithm}-{seconds}s.json").exists():
+    if not (kept := folder / f"{name}-{algorithm}.json").exists():
         folder.mkdir(exist_ok=True)
-        data, file = log_of(name, FIRST_SEED), kept.with_suffix(".pt")
+        data, spans = log_of(name, FIRST_SEED), SECONDS[: 1 + (name in LONG_RUNS)]
         rows = np.arange(data.steps)
         np.savez(
             arrays := kept.with_suffix(".npz"),
@@ -30,9 +32,10 @@ def peer_score(name, algorithm, seconds):
             terminals=data.terminations,
             timeouts=data.truncations,
         )
-        job = {"data": arrays, "algorithm": algorithm, "seconds": seconds, "seed": FIRST_SEED}
-        d3rlpy_job("control", ONE_THREAD, **job, file=file)
-        kept.write_text(json.dumps(true_score(name, acting(file), FIRST_SEED)[0]))
+        files = [(x, kept.with_suffix(f".{x}.pt")) for x in spans]
+        job = {"data": arrays, "algorithm": algorithm, "seed": FIRST_SEED, "files": files}
+        d3rlpy_job("control", ONE_THREAD, **job)
+        kept.write_text(json.dumps([true_score(name, acting(x), FIRST_SEED)[0] for _, x in files]))
     return json.loads(kept.read_text())
 
 
@@ -46,8 +49,9 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("plants", nargs="*", metavar="PLANT", help=", ".join(CONTINUOUS))
-    parser.add_argument("--seconds", type=int, default=120, help="of processor time")
     args = parser.parse_args()
-    print_header("Plant", *PEERS)
+    print_header("Plant", "Seconds", *PEERS)
     for name in args.plants or CONTINUOUS:
-        print_row(name, *(f"{peer_score(name, x, args.seconds):.1f}" for x in PEERS.values()))
+        columns = [peer_scores(name, x) for x in PEERS.values()]
+        for seconds, *scores in zip(SECONDS, *columns, strict=False):
+            print_row(name, seconds, *(f"{x:.1f}" for x in scores))

@@ -67,3 +67,16 @@ def endless_log(step, size, steps=3000, controller=None):
     return seqrl.Dataset.from_arrays(
         **{k: np.float32(x) for k, x in arrays.items()}, continuing=True
     )
+
+
+def confounded_log():
+    """Acting costs, but the operator acts more when an unlogged cause also raises the reward."""
+    rng = np.random.default_rng(0)
+    cause = rng.normal(size=60).repeat(25)
+    actions = cause + 0.3 * rng.normal(size=1500)
+    return seqrl.Dataset.from_arrays(
+        observations=rng.normal(size=(1500, 1)),
+        actions=actions,
+        rewards=100 + 2 * cause - 0.7 * actions,
+        truncations=np.arange(1500) % 25 == 24,
+    )

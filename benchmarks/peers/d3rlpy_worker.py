@@ -77,8 +77,8 @@ def score(data, env, seconds, seed, episodes):
     return {"steps": steps, "mean_return": float(np.mean(returns))}
 
 
-def control(data, algorithm, seconds, seed, file):
-    """Train with the defaults for `seconds` of processor time, and save the policy."""
+def control(data, algorithm, seed, files):
+    """Train with the defaults, and save the policy after each of these spans of processor time."""
     d3rlpy.seed(seed)
     buffer = d3rlpy.dataset.MDPDataset(**np.load(data))
     learner = getattr(d3rlpy.algos, f"{algorithm}Config")(
@@ -90,9 +90,10 @@ def control(data, algorithm, seconds, seed, file):
     d3rlpy.algos.utility.build_scalers_with_transition_picker(learner, buffer)
     learner.build_with_dataset(buffer)
     start = time.process_time()
-    while time.process_time() - start < seconds:
-        learner.update(buffer.sample_transition_batch(256))
-    learner.save_policy(file)
+    for seconds, file in files:
+        while time.process_time() - start < seconds:
+            learner.update(buffer.sample_transition_batch(256))
+        learner.save_policy(file)
     return {"steps": learner.grad_step}
 
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from toy_plants import SMALL, Follow, sluggish_log
+from toy_plants import SMALL, Follow, confounded_log, sluggish_log
 from toy_tasks import record
 
 import seqrl
-from seqrl.learning import course
+from seqrl.learning import course, stages
 from seqrl.learning.choice import Candidate, by_comparison, by_critic
 from seqrl.methods.value.from_log import Support
 from seqrl.ope.comparison import Comparison, Finding
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("no_onnx")
 
 @pytest.fixture
 def any_budget(monkeypatch):
-    monkeypatch.setattr(course, "FEWEST_UPDATES", 1)
+    monkeypatch.setattr(stages, "FEWEST_UPDATES", 1)
 
 
 def earned(policy, actions="continuous", **request):
@@ -85,16 +85,7 @@ def test_where_actions_earn_nothing_it_imitates(any_budget):
 
 
 def test_a_hidden_cause_stops_every_kind_of_improvement(any_budget):
-    """Acting costs, but the operator acts more when an unlogged cause also raises the reward."""
-    rng = np.random.default_rng(0)
-    cause = rng.normal(size=150).repeat(20)
-    actions = cause + 0.5 * rng.normal(size=3000)
-    data = seqrl.Dataset.from_arrays(
-        observations=rng.normal(size=(3000, 1)),
-        actions=actions,
-        rewards=3 * cause - 0.5 * actions,
-        truncations=np.arange(3000) % 20 == 19,
-    )
+    data = confounded_log()
     policy = seqrl.train(data, seqrl.SlimDT(**SMALL), steps=200)
     assert not policy.method.critic
     assert "not logged" in policy.config.provenance["improvement"]["reason"]
@@ -125,10 +116,12 @@ def test_it_says_why_it_did_not_try(monkeypatch):
     data = sluggish_log(episodes=30)
     assert "takes 2,000 updates" in reason(data)
     assert reason(data, critic=False) is None and reason(data, target_return=-5) is None
-    monkeypatch.setattr(course, "FEWEST_UPDATES", 1)
+    monkeypatch.setattr(stages, "FEWEST_UPDATES", 1)
     assert "too few" in reason(data.select(slice(4)))
     fixed = record(Follow(), lambda _, x: 0.3 * (x[1:] - x[:1]), 30)
     assert "always follows from the observation" in reason(fixed)
+    with pytest.raises(seqrl.SeqrlError, match="Leave out the critic"):
+        seqrl.train(data.replace(rewards=None), seqrl.Generalist(critic=True), steps=2)
     with pytest.raises(seqrl.SeqrlError, match=r"through a model.*too few"):
         reason(data.select(slice(4)), critic_source="model")
 
@@ -145,7 +138,7 @@ def test_a_run_that_is_stopped_in_every_stage_ends_with_the_same_weights(
             stopped.add(row["stage"])
             raise InterruptedError
 
-    for _ in course.STAGES:
+    for _ in stages.STAGES:
         with pytest.raises(InterruptedError):
             seqrl.train(data, method, steps=36, out=tmp_path, resume=True, callback=stop)
         if stopped == {1}:

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from toy_plants import confounded_log
 from toy_tasks import TINY, Tank, record, sign_data, tank_data
 
 import seqrl
@@ -127,16 +128,7 @@ def test_a_table_is_matched_by_name_and_label():
 
 
 def test_a_log_that_hides_what_the_operator_saw_is_refused(no_onnx):
-    """Acting costs, but the operator acts more when an unlogged cause also raises the reward."""
-    rng = np.random.default_rng(0)
-    cause = rng.normal(size=60).repeat(25)
-    actions = cause + 0.3 * rng.normal(size=1500)
-    data = seqrl.Dataset.from_arrays(
-        observations=rng.normal(size=(1500, 1)),
-        actions=actions,
-        rewards=100 + 2 * cause - 0.7 * actions,
-        truncations=np.arange(1500) % 25 == 24,
-    )
+    data = confounded_log()
     found = seqrl.estimate(seqrl.train(data, seqrl.SlimDT(**TINY), steps=100), data)
     assert found.estimated_return is None and "not logged" in found.reason
 

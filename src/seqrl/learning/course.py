@@ -9,19 +9,26 @@ itself. A stage is a span of the budget, so a run resumes in whichever one it ha
 
 import copy
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.holdout import FOLDS, fold_rows, pieces
+from seqrl.data.holdout import fold_rows
 from seqrl.data.task import Task
-from seqrl.errors import SeqrlError
 from seqrl.learning import choice
 from seqrl.learning.choice import Candidate, Choice
 from seqrl.learning.job import Job, Report
+from seqrl.learning.stages import (
+    IMITATION,
+    JUDGING,
+    STAGES,
+    WITH_A_MODEL,
+    WITHOUT_A_MODEL,
+    Share,
+    why_no_critic_alone,
+)
 from seqrl.methods import recipe
-from seqrl.methods.conditioned.method import Conditioned, ReturnConditioned
+from seqrl.methods.conditioned.method import ReturnConditioned
 from seqrl.methods.conditioned.model import ConditionedModel
 from seqrl.methods.contract import Method, Trainable
 from seqrl.methods.value.critic import Critic
@@ -30,83 +37,19 @@ from seqrl.methods.value.from_model import FromModel
 from seqrl.methods.value.improver import Improver
 from seqrl.methods.world.dynamics import WorldModel
 from seqrl.methods.world.logbook import (
-    FEWEST_EPISODES,
     Logbook,
     obstacle,
-    too_short,
-    without_variety,
 )
 from seqrl.nn.injectors import Pull
 from seqrl.ope.comparison import Finding, compare, model_finding
 from seqrl.ope.judge import CPU, FOLD, Judge
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
-from seqrl.training import processes
 from seqrl.training.loop import Metrics, Stage, Trainer
 
-FEWEST_UPDATES, FEWEST_SECONDS = 2000, 20  # with less, imitation needs all of it
 FULL_SECONDS = 100  # with less, the comparison is shorter too
-EXTRA_UPDATES = 1500  # that the default budget has, beyond that of imitation alone
 COACHES, COACH_FOLD = 3, 5
 CHECKED_ROWS = 10_000
-STAGES = "imitation", "judge", "coach", "model", "log"  # a row of metrics has the index of its own
-
-
-class Share(NamedTuple):
-    """Of either kind of budget, since an update of one stage takes far longer than another's."""
-
-    seconds: float
-    steps: float
-
-    def of(self, job: Job) -> float:
-        return self.seconds if job.seconds else self.steps
-
-
-JUDGING = Share(0.11, 0.2)
-# The other stages divide what is left in these proportions.
-WITH_A_MODEL = {
-    "imitation": Share(20, 42),
-    "coach": Share(15, 28),
-    "model": Share(45, 12),
-    "log": Share(14, 18),
-    "choice": Share(6, 0),
-}
-WITHOUT_A_MODEL = {"imitation": Share(53, 62), "log": Share(46, 38), "choice": Share(1, 0)}
-IMITATION = {"imitation": Share(1, 1)}
-
-
-def why_no_course(asked: Method, datasets: list[Dataset], job: Job) -> str | None:
-    """None if `asked` is to be trained in stages. If not, why, or "" where that needs no saying."""
-    if not isinstance(asked, ReturnConditioned) or not asked.may_improve:
-        return ""
-    if type(asked).build_head is not Conditioned.build_head and not asked.critic:
-        return ""  # a user's own head may have no mean to pull
-    asked.check_critic()
-    if asked.critic and asked.critic_source == "log":  # the critic then learns beside the policy
-        return ""
-    (data, *others), steps = datasets, job.steps or (None if job.seconds else asked.updates)
-    alone = not others and processes.count() == 1
-    if asked.critic_source == "model":
-        many = None if alone else "That takes one dataset and one process."
-        if reason := obstacle(data) or many:
-            raise SeqrlError(f"The policy cannot be improved through a model. {reason}")
-        if asked.critic:
-            return None
-    if not alone:
-        return "To choose an improvement, training needs one dataset and one process."
-    if (steps or FEWEST_UPDATES) < FEWEST_UPDATES or (
-        job.seconds or FEWEST_SECONDS
-    ) < FEWEST_SECONDS:
-        return f"Trying more takes {FEWEST_UPDATES:,} updates or {FEWEST_SECONDS} seconds."
-    return too_short(data) or (None if asked.critic else without_variety(data))
-
-
-def _why_no_critic_alone(model: ConditionedModel, data: Dataset) -> str | None:
-    if model.recurrent:  # a pull learns from windows, and only a judge would try it on more
-        return "Nothing else can check a pull on a recurrent policy."
-    if len(pieces(data)[0]) < FOLDS * FEWEST_EPISODES:
-        return f"It takes {FOLDS * FEWEST_EPISODES} episodes to check a critic without one."
-    return None
 
 
 class Course:
@@ -126,7 +69,7 @@ class Course:
         self.sources: list[str] = []
         """Those that the judge's finding leaves to be tried."""
         self.most = recipe.most_updates(data, method.chosen("updates"))
-        self.cannot_vouch = _why_no_critic_alone(model, data)
+        self.cannot_vouch = why_no_critic_alone(model, data)
         self.no_model, device = obstacle(data), model.sampler.device
         self.helpers: dict[str, Trainable] = {}
         self.improvers: dict[str, Improver] = {}

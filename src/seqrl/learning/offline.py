@@ -14,22 +14,18 @@ from seqrl.data.task import Task
 from seqrl.errors import SeqrlError
 from seqrl.evaluation.environments import Environment, EnvSource
 from seqrl.learning.choice import imitating
-from seqrl.learning.course import EXTRA_UPDATES, Course, why_no_course
+from seqrl.learning.course import Course
 from seqrl.learning.held_out import HeldOutLoss
 from seqrl.learning.job import Job, described
+from seqrl.learning.older_runs import as_begun, policy_that_stands
+from seqrl.learning.stages import EXTRA_UPDATES, Route, route_of
 from seqrl.learning.transfer import Transfer
 from seqrl.learning.validation import Validation
 from seqrl.methods.contract import Method
-from seqrl.policy.policy import Policy, open_policy
-from seqrl.policy.storage import CONFIG
+from seqrl.policy.policy import Policy
 from seqrl.training import processes
 from seqrl.training.hardware import choose_device, training_on
-from seqrl.training.layout import stored_plan
 from seqrl.training.loop import Trainer
-from seqrl.training.progress import say
-from seqrl.training.run import OLDER_VERSIONS
-
-ADDED = {"luck": False, "noise_by_column": False}  # as runs of older formats have them
 
 Datasets = Mapping[str, Dataset]  # by the name of their task
 
@@ -56,7 +52,9 @@ def train_offline(
         name: aligned(data, parent.task) if parent else data
         for (name, data), parent in zip(datasets.items(), kin, strict=True)
     }
-    asked, (method, no_course) = method, _recipe(method, datasets, job)
+    asked, begun = method, as_begun(method, job, len(datasets))
+    route = Route(False) if begun else route_of(asked, list(datasets.values()), job)
+    method = asked.replace(critic=False, critic_source=None) if route.staged else begun or asked
     method, tasks = _fitted(method, datasets)
     tasks = transfer.adopted(tasks) if transfer else tasks
     tasks = [
@@ -64,7 +62,7 @@ def train_offline(
         for task, data, parent in zip(tasks, datasets.values(), kin, strict=True)
     ]
     if not (job.steps or job.seconds):
-        extra = EXTRA_UPDATES if no_course is None and not asked.updates else 0
+        extra = EXTRA_UPDATES if route.staged and not asked.updates else 0
         job = job.replace(steps=(method.updates or 0) + extra)
 
     processes.join()
@@ -77,7 +75,7 @@ def train_offline(
             model.prepare(data)
         whole.capturable = all(model.capturable for model in models)
         course = None
-        if no_course is None:
+        if route.staged:
             (data,) = datasets.values()
             course = Course(asked, method, whole, tasks[0], data, job)
             if kin[0]:
@@ -104,44 +102,18 @@ def train_offline(
         )
         inputs = origin | {"data": facts["data"]["sha256"], "course": course and course.asked}
         with job.running(trainer, method, inputs, validation) as report:
-            if stored := _finished_before(trainer, method, job):
+            spent = job.spent(trainer.steps, trainer.seconds, trainer.setup)
+            if stored := policy_that_stands(trainer, method, job, spent):
                 return stored
             if course:
                 course.run(trainer, report)
             else:
                 trainer.run(job, report, job.evaluate_every)
-            if course or (no_course and not getattr(method, "critic", None)):
-                chosen = course.choice if course else imitating(str(no_course))
+            if chosen := course.choice if course else route.excuse and imitating(route.excuse):
                 lost = not chosen.kept and any(x and x.config.settings.get("critic") for x in kin)
                 reason = chosen.reason + " The earlier policy's improvement is not kept." * lost
                 facts["improvement"] = {"reason": reason, "evidence": chosen.evidence}
             return policy(job.finish)
-
-
-def _finished_before(trainer: Trainer, method: Method, job: Job) -> Policy | None:
-    """A run of an older format has lost its critic by now. If it had ended, its policy stands."""
-    if not (job.out and trainer.dropped_critic):
-        return None
-    if (
-        job.spent(trainer.steps, trainer.seconds, trainer.setup) >= 1
-        and (job.out / CONFIG).exists()
-    ):
-        return open_policy(job.out, [type(method)])
-    say("This run began with an earlier kind of critic, so its pull is learned anew.", job.progress)
-    return None
-
-
-def _recipe(asked: Method, datasets: Datasets, job: Job) -> tuple[Method, str | None]:
-    """The settings to start from, and why they are not trained in stages, if they are not."""
-    stored = job.out and job.resume and stored_plan(job.out)
-    if stored and stored.get("format_version") in OLDER_VERSIONS:
-        # It goes on as it began, although today's defaults may differ.
-        began = {k: (ADDED | stored["settings"]).get(k) for k, x in asked if x is None}
-        if len(datasets) > 1:  # the run records the settings of one task only
-            began = {k: x for k, x in began.items() if k in (*ADDED, "favour", "critic_discount")}
-        return asked.replace(**began) if stored.get("method") == asked.name else asked, ""
-    reason = why_no_course(asked, list(datasets.values()), job)
-    return (asked.replace(critic=False, critic_source=None) if reason is None else asked), reason
 
 
 def named(datasets: Sequence[Dataset]) -> Datasets:

@@ -34,9 +34,8 @@ def train_online(method: Method, environment: Environment, job: Job) -> Policy:
     began, method, job = time.perf_counter(), _exploring(method), _with_budget(job)
     method = _from_steps(method.replace(critic=method.critic is not False), method.critic_source)
     # The first episodes are random, and say nothing of those to come.
-    later = {"luck": False, "noise_by_column": False} | (
-        {"critic_discount": 0.99} if method.critic else {}
-    )
+    later: dict[str, Any] = {"luck": False, "noise_by_column": False}
+    later |= {"critic_discount": 0.99} if method.critic else {}
     method = method.replace(**{k: x for k, x in later.items() if getattr(method, k) is None})
     horizon = environment.horizon or DEFAULT_STEP_CAP
     allowed = max(1, (job.env_steps or ENV_STEPS) // 2)

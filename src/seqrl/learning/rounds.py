@@ -18,6 +18,7 @@ from seqrl.evaluation.environments import Environment
 from seqrl.evaluation.rollouts import SEED_LIMIT, Rollouts, step_cap
 from seqrl.learning.buffer import Buffer
 from seqrl.learning.job import Job, Report
+from seqrl.learning.older_runs import policy_that_stands
 from seqrl.learning.transfer import inherit, keep_returns
 from seqrl.learning.validation import Validation
 from seqrl.methods.conditioned.method import ReturnConditioned
@@ -86,6 +87,9 @@ class Rounds:
             envs = {self.task.name: self.environment.make}
             validation = Validation(partial(policy, job.snapshot), envs)
             with job.running(trainer, method, self._inputs(logged, parent), validation) as report:
+                spent = self._spent(trainer, int(trainer.extras.get("taken", self.taken)))
+                if stored := policy_that_stands(trainer, method, job, spent):
+                    return stored
                 self._repeat(model, trainer, report)
                 return policy(job.finish)
 
