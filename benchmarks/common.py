@@ -71,18 +71,19 @@ def one_worker_a_core():
     )
 
 
-def stand_in(name):
+def stand_in(name, seed=0):
     """A stand-in for a full D4RL set, recorded once by the script that comes with the real data."""
-    path = CACHE / "standins" / f"{name}.hdf5"
+    path = CACHE / (f"standins-{seed}" if seed else "standins") / f"{name}.hdf5"
     if not path.exists():
         recorder = REAL_DATA.parent / "tools" / "record_standins.py"
         if not recorder.exists():
             raise SystemExit(f"{path} is missing. Set SEQRL_TEST_DATA, or put a D4RL file there.")
-        subprocess.run([sys.executable, recorder, path.parent, name], check=True, stdout=sys.stderr)
+        words = [sys.executable, recorder, path.parent, name, f"--seed={seed}"]
+        subprocess.run(words, check=True, stdout=sys.stderr)
     return path
 
 
-def data_and_env(name):
+def data_and_env(name, seed=0):
     if name in OTHERS:
         return OTHERS[name]
     if name == "door-mixed":
@@ -90,7 +91,7 @@ def data_and_env(name):
     env = ENVS[name.partition("-")[0]]
     if name in SAMPLES:
         return REAL_DATA / "d4rl" / f"{name}.hdf5", f"{env}-v4"
-    return stand_in(name), f"{env}-v5"
+    return stand_in(name, seed), f"{env}-v5"
 
 
 def cell_text(scores, digits=1):

@@ -22,8 +22,9 @@ from seqrl.learning.course import Course
 CANDIDATES = {
     "Imitation": None,
     "Model": Candidate("model", 1.0),
-    "Model, half": Candidate("model", 0.5),
-    "Model, quarter": Candidate("model", 0.25),
+    "Model, 75%": Candidate("model", 0.75),
+    "Model, 50%": Candidate("model", 0.5),
+    "Model, 25%": Candidate("model", 0.25),
     "Log": Candidate("log", 1.0),
 }
 

@@ -32,10 +32,13 @@ def score_of(name, returns):
     return float(scores.mean()), float(scores.std(ddof=1) / len(scores) ** 0.5)
 
 
-def true_score(name, policy, seed, share=1.0):
+def true_returns(name, policy, seed, share=1.0):
     """`policy` is ours, or a function of the observation. It plays a `share` of the episodes."""
     episodes = max(2, round(share * plants.PLANTS[name].episodes))
-    result = seqrl.evaluate(
+    return seqrl.evaluate(
         policy, lambda: gymnasium.make(f"{name}-v0"), episodes=episodes, seed=100_000 * seed
-    )
-    return score_of(name, result.returns)
+    ).returns
+
+
+def true_score(name, policy, seed, share=1.0):
+    return score_of(name, true_returns(name, policy, seed, share))

@@ -33,7 +33,7 @@ from seqrl.data.known_tasks import task_of_env
 
 def our_score(name, flags, seed, args):
     """Through the command line. Where D4RL has no references, the score is the mean return."""
-    data, env = data_and_env(name)
+    data, env = data_and_env(name, args.recording)
     with tempfile.TemporaryDirectory() as run:
         budget = ["--seconds", args.seconds] if args.seconds else []
         command(
@@ -68,9 +68,9 @@ def interval(scores):
 
 def main(args):
     names, variants = args.sets or STAND_INS + SAMPLES, args.train or [""]
-    seeds, means = range(FIRST_SEED, FIRST_SEED + args.seeds), {}
+    seeds, means = range(args.first_seed, args.first_seed + args.seeds), {}
     for name in names:
-        data_and_env(name)  # record what is missing before anything is timed
+        data_and_env(name, args.recording)  # record what is missing before anything is timed
     print_header(
         "Data", *(f"seqrl {x}".strip() for x in variants), *(f"d3rlpy, {x} s" for x in args.peer)
     )
@@ -107,6 +107,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("--seconds", type=float, default=60, help="0 lets training pick its length")
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
+    parser.add_argument("--recording", type=int, default=0, help="the seed of the stand-ins")
     parser.add_argument("--intervals", action="store_true", help="95%%, over the seeds")
     parser.add_argument("--episodes", type=int, default=20)
     parser.add_argument(

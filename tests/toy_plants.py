@@ -80,3 +80,30 @@ def confounded_log():
         rewards=100 + 2 * cause - 0.7 * actions,
         truncations=np.arange(1500) % 25 == 24,
     )
+
+
+class Loaded(gymnasium.Env):
+    """A hidden load pushes the level up. The operator feels it, and pushes back with the valve."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(-9, 9, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.level, self.load), self.steps = self.np_random.normal(size=2), 0
+        return np.float32([self.level]), {}
+
+    def step(self, action):
+        self.level = 0.7 * self.level + 0.5 * (self.load + action[0])
+        self.load, self.steps = 0.5 * self.load + 0.87 * self.np_random.normal(), self.steps + 1
+        return np.float32([self.level]), -abs(self.level), False, self.steps >= 20, {}
+
+
+def dithered_log(episodes=200, feel=1.0):
+    """The operator cancels a share `feel` of the load, and does nothing about the level."""
+    env, rng, dither = Loaded(), np.random.default_rng(0), []
+
+    def operator(*_):
+        dither.append(rng.normal(0, 0.3))
+        return np.float32([dither[-1] - feel * env.load])
+
+    return record(env, operator, episodes).replace(dither=np.float32(dither)[:, None])

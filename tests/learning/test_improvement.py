@@ -12,7 +12,8 @@ import seqrl
 from seqrl.learning import course, stages
 from seqrl.learning.choice import Candidate, by_comparison, by_critic
 from seqrl.methods.value.from_log import Support
-from seqrl.ope.comparison import Comparison, Finding
+from seqrl.ope.arena import Arena, Finding
+from seqrl.ope.comparison import Comparison, TrackRecord
 
 pytestmark = pytest.mark.usefixtures("no_onnx")
 
@@ -129,7 +130,7 @@ def test_it_says_why_it_did_not_try(monkeypatch):
 def test_a_run_that_is_stopped_in_every_stage_ends_with_the_same_weights(
     any_budget, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(course, "model_finding", lambda *_: Finding.FOLLOWS)
+    monkeypatch.setattr(Arena, "finding", Finding.FOLLOWS)
     monkeypatch.setattr("seqrl.training.loop.REPORT_EVERY", 2)
     data, method, stopped = sluggish_log(episodes=30), seqrl.SlimDT(**SMALL, critic=True), set()
 
@@ -159,15 +160,15 @@ def test_a_run_that_is_stopped_in_every_stage_ends_with_the_same_weights(
 BOLD, GENTLE = Candidate("model", 1.0), Candidate("model", 0.5)
 
 
-def kept(imitation, bold, gentle, must_improve=False, credited=1, ood_share=0, infidelity=0.0):
+def kept(imitation, bold, gentle, must_improve=False, credited=1, ood_share=0, slope=1.0):
     """From each player's gain in four members. Luck is far larger than any, and is shared."""
     gains = np.array([np.broadcast_to(x, 4) for x in (0, imitation, bold, gentle)], float)
     luck, bolder = 100 * np.random.default_rng(0).normal(size=(4, 8)), np.arange(4) == 2
     earned, counted = (
         x[..., None] + luck for x in (gains, gains * np.where(bolder, credited, 1)[:, None])
     )
-    found = Comparison(earned, counted, ood_share * bolder, infidelity)
-    return by_comparison(found, [BOLD, GENTLE], must_improve).kept
+    found = Comparison(earned, counted, ood_share * bolder, record=TrackRecord((slope, 0.1)))
+    return by_comparison(found, [BOLD, GENTLE], "", must_improve).kept
 
 
 def test_the_boldest_that_is_clearly_better_is_kept():
@@ -178,7 +179,8 @@ def test_the_boldest_that_is_clearly_better_is_kept():
     assert kept(0, 10, 5, ood_share=0.4) == GENTLE
     assert kept(20, 10, 5) is None  # imitating the better episodes does more
     assert kept([-40, 9, 9, 9], 10, 5) == BOLD  # imitation is erratic, and never ahead
-    assert kept(0, 10, 5, infidelity=12) is None  # the model errs by more than the gain
+    assert kept(0, 10, 5, slope=0.1) is None  # the effects that the model claims do not come true
+    assert kept(20, [21, 21, 21, 40], 5) is None  # imitation's gain is sure, and its own is not
     assert kept(20, 5, 10, must_improve=True) == GENTLE
 
 

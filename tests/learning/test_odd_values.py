@@ -98,7 +98,7 @@ def test_spikes_move_nothing_in_an_estimate_and_inspect_names_them():
         clean.returns.mean(), abs=np.ptp(clean.rewards) / 40
     )
     assert [x.data for x in found.action_errors] == ["trained on"]
-    ((simulator, _),) = estimator.ensembles.values()
+    (simulator,) = estimator._judges.values()
     scales = ([*x.pace, x.reward_spread] for x in (simulator.log, Logbook(clean, CPU)))
     np.testing.assert_allclose(*scales, rtol=0.05)
     assert "Spikes in reward: 1, the first at episode" in str(seqrl.inspect(spiked))

@@ -11,9 +11,9 @@ from seqrl.data import sizes
 from seqrl.data.leaves import Leaf
 from seqrl.data.spaces import Space
 from seqrl.methods import BUILT_IN, method_loader
-from seqrl.methods.world.dynamics import WorldModel
 from seqrl.methods.world.logbook import Logbook
-from seqrl.ope.diagnostics import ModelDiagnostics
+from seqrl.ope.hidden_causes import shows_hidden_causes
+from seqrl.ope.judge import Judge
 from seqrl.policy.batch import BatchActor
 
 NAMES = [name for name in BUILT_IN if name != "auto"]
@@ -133,7 +133,7 @@ def test_many_categories_make_no_table_of_every_row_by_every_category(monkeypatc
     data = wide(np.arange(8000) % 200, observation_space=spaces.Discrete(200))
     with Largest() as largest:
         prepared(seqrl.SlimDT(baseline=True), data)
-        ModelDiagnostics.of(WorldModel(Logbook(data, torch.device("cpu")), 4, 0))
+        shows_hidden_causes(Judge(Logbook(data, torch.device("cpu"))))
     assert largest.size <= 8000 * 200 / 2
 
 

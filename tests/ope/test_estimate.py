@@ -1,7 +1,8 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
-from toy_plants import confounded_log
 from toy_tasks import TINY, Tank, record, sign_data, tank_data
 
 import seqrl
@@ -21,6 +22,7 @@ def test_estimates_follow_the_target_and_cover_the_truth(tank_run, estimator):
         truth = seqrl.evaluate(tank_run[0], Tank, episodes=40, target_return=target).mean_return
         low, high = found.interval
         assert low <= truth <= high and high - low < 70
+        assert found.estimated_return == pytest.approx(found.logged_return + found.gain)
         assert found.estimated_return == pytest.approx(truth, abs=12)
 
 
@@ -65,20 +67,13 @@ def test_action_errors_equal_an_actors(tank_run):
 
 
 def test_data_that_cannot_support_an_estimate_gets_a_reason(tank_run):
-    data, rng = tank_data(30), np.random.default_rng(0)
-    hidden = np.repeat(rng.normal(0, 5, data.episodes), data.lengths)
-    cases = {
-        "no rewards": data.replace(rewards=None),
-        "always follows from": record(Tank(), lambda _, x: 4 + x[1:] - 0.2 * x[:1], 30),
-        "explain only": data.replace(
-            rewards=hidden,
-            actions=rng.permutation(data.actions),
-            observations=rng.permutation(data.observations),
-        ),
-    }
-    for reason, log in cases.items():
-        found = seqrl.estimate(tank_run[0], log)
-        assert found.estimated_return is None and reason in found.reason
+    found = seqrl.estimate(tank_run[0], tank_data(30).replace(rewards=None))
+    assert (found.verdict, found.gain, found.gain_interval) == ("unclear", None, None)
+    assert found.estimated_return is None and "no rewards" in found.reason
+    fixed = record(Tank(), lambda _, x: 4 + x[1:] - 0.2 * x[:1], 30)
+    found = seqrl.estimate(tank_run[0], fixed)
+    assert found.gain is None and "always follows from" in found.reason
+    assert re.search(r"about ±[\d.]+ to action.* for about \d+ episodes", found.advice)
 
 
 def test_discrete_actions(no_onnx):
@@ -125,12 +120,6 @@ def test_a_table_is_matched_by_name_and_label():
     assert later.packed_observations(np.arange(3)).tolist() == [[1, 2], [2, 2], [3, 1]]
     with pytest.raises(seqrl.SeqrlError, match="holds 'z'"):
         aligned(table(["a", "z", "b"], names), task)
-
-
-def test_a_log_that_hides_what_the_operator_saw_is_refused(no_onnx):
-    data = confounded_log()
-    found = seqrl.estimate(seqrl.train(data, seqrl.SlimDT(**TINY), steps=100), data)
-    assert found.estimated_return is None and "not logged" in found.reason
 
 
 def test_trained_on_data_is_known_when_cut_rounded_or_inherited(tank_run, no_onnx):

@@ -1,9 +1,11 @@
+import json
 import re
 import shutil
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
+from toy_plants import SMALL, sluggish_log
 from toy_tasks import TINY, Tank, tank_data
 
 import seqrl
@@ -56,7 +58,7 @@ def test_in_a_browser_at_desktop_and_phone_widths(page):
             assert "better than what was logged" in tab.inner_text("h1")
             assert tab.locator("#verdict").bounding_box()["height"] < height
             assert HOSTILE in tab.inner_text("#sweeps") and HOSTILE in tab.inner_text("#data")
-            assert tab.evaluate("[...document.images].map(x => x.naturalWidth > 0)") == [True] * 4
+            assert tab.evaluate("[...document.images].map(x => x.naturalWidth > 0)") == [True] * 9
             tab.locator("#sweeps summary").click()
             assert re.search(
                 r"seqrl sweep .* --env Tank-v0\s+20.*seqrl \d.*torch \d",
@@ -152,3 +154,33 @@ def test_evaluations_during_training_are_drawn(tmp_path):
     seqrl.report(tmp_path / "run", page := tmp_path / "page.html")
     drawn = re.findall(r'alt="([^"]*) against updates"', page.read_text("utf-8"))
     assert drawn == ["Training loss", "Held-out loss", "Mean return"]
+
+
+def test_from_a_log_it_leads_with_the_verdict_and_shows_why(tmp_path, no_onnx):
+    data = sluggish_log()
+    methods = {"barely": (seqrl.BC(**SMALL), 1), "clone": (seqrl.BC(**SMALL), 100)}
+    methods["pulled"] = seqrl.SlimDT(**SMALL, critic=True, critic_source="log"), 400
+    for name, (method, steps) in methods.items():
+        seqrl.train(data, method, steps=steps, out=tmp_path / name)
+    headline = seqrl.report([tmp_path / x for x in methods], out := tmp_path / "a.html", data=data)
+    page = " ".join(out.read_text("utf-8").split())
+    assert "better than the controller" in headline and "This assumes" in page
+    assert "no part in choosing it, agrees" in page and "would confirm it" in page
+    assert re.findall(r'"name">(\w+) <small>', page) == ["pulled", "clone", "barely"]
+    for chart in ("The policy and the controller", "The forecast and what", "Gain against pull"):
+        assert f'alt="{chart}' in page
+
+
+def test_an_estimate_that_an_earlier_release_stored_is_shown(tank_run, tmp_path, cli):
+    run = shutil.copytree(tank_run[0], tmp_path / "run", ignore=shutil.ignore_patterns("results*"))
+    cli.json("eval", run, "--data", tank_run[1])
+    stored = json.loads((run / "results.jsonl").read_text())
+    new = (
+        "verdict gain gain_interval assumption advice trial_steps second_opinion illustration pull"
+    )
+    for name in new.split():
+        del stored["result"][name]
+    stored["result"] |= {"estimated_return": 7.0, "interval": [6.0, 9.0], "logged_return": 10.0}
+    (run / "results.jsonl").write_text(json.dumps(stored) + "\n")
+    assert "worse" in seqrl.report(run, tmp_path / "page.html")
+    assert "3.00 less" in (tmp_path / "page.html").read_text("utf-8")

@@ -23,6 +23,13 @@ if TYPE_CHECKING:
     from seqrl.evaluation.info import InfoMetric
     from seqrl.ope.estimation import Estimate
 
+HEADLINES = {
+    "better": "Better: the policy is likely to beat the controller that made this log.",
+    "worse": "Worse: the policy is likely to earn less than the controller that made this log.",
+    "unclear": "Unclear: the policy may be better or worse than the controller that made this log.",
+}
+REFUSAL = "Unclear: this log cannot tell how well the policy would do."
+
 
 def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
@@ -86,11 +93,13 @@ def _described(result: "Estimate") -> str:
     name, rows = "reward per step" if result.per_step else "return", {}
     if result.target is not None:
         rows["Target"] = f"{result.target:.6g}"
-    rows[f"Estimated {name}"] = f"none. {result.reason}"
-    if result.interval:
+    if result.gain_interval and result.interval:
+        rows[f"Gain in {name}"] = _between(result.gain, "90% interval", result.gain_interval)
         rows[f"Estimated {name}"] = _between(
             result.estimated_return, "90% interval", result.interval
         )
+    if second := result.second_opinion:
+        rows["Gain, with no model"] = _between(second.gain, "90% interval", second.gain_interval)
     if result.logged_range:
         rows[f"Logged {name}"] = _between(result.logged_return, "from", result.logged_range)
     for x in result.action_errors:
@@ -107,14 +116,14 @@ def _described(result: "Estimate") -> str:
     notes = [
         "Distances are in standard deviations of the actions, or the share of choices that differ."
     ]
-    if result.interval:
-        notes.append("The estimate assumes that all that the operators acted on is in the log.")
     if [x.data for x in result.action_errors] == ["trained on"]:
         notes.append(
             "It trained on all of this data, which flatters its error. Give newer logs, or train "
             "with --hold-out 0.1."
         )
-    return "\n".join([aligned(rows), "", *notes])
+    headline = REFUSAL if result.reason else HEADLINES[result.verdict]
+    lead = filter(None, [headline, result.reason, result.assumption, result.advice])
+    return "\n".join([*lead, "", aligned(rows), "", *notes])
 
 
 def _between(value: float | None, words: str, bounds: tuple[float, float]) -> str:

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser, argv: list[str]) -> None:
     add("--out", required=True, metavar="PAGE", help="Write this file, such as report.html.")
     add("--env", metavar="ID", help="Also score and sweep each run in this environment.")
     add("--overwrite", action="store_true", help="Replace PAGE.")
-    add_data_arguments(parser, "--data", about="Also estimate each run's return from this log.")
+    add_data_arguments(parser, "--data", about="Also judge each run from this log.")
 
 
 def run(args: Namespace) -> Outcome:

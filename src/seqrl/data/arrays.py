@@ -48,6 +48,14 @@ def as_column(values: Any, name: str) -> np.ndarray:
     return array.reshape(-1)
 
 
+def as_dither(values: Any) -> np.ndarray:
+    """[N, K] A missing value counts as none, which only leaves that step's dither unused."""
+    array = as_arrays(values, "dither")
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf" or not array.size:
+        raise SeqrlError("dither must be one array of numbers, with a row for each step.")
+    return np.nan_to_num(array.reshape(len(array), -1).astype(np.float32), posinf=0, neginf=0)
+
+
 def common_length(trees: dict[str, Tree]) -> int:
     lengths = {
         dotted(name, *path): len(array)

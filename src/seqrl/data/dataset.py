@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from seqrl.data.arrays import as_arrays, as_column, common_length, episode_ends, shaped
+from seqrl.data.arrays import as_arrays, as_column, as_dither, common_length, episode_ends, shaped
 from seqrl.data.chunking import chunks, flags_at, rows_of
 from seqrl.data.cleaning import cleaned, has_gaps
 from seqrl.data.joining import JointSpace, end_to_end, joint_reading
@@ -48,6 +48,8 @@ class Dataset:
     """[N, L] Which categories were allowed, those of all categorical actions side by side."""
     probabilities: np.ndarray | None = None
     """[N] The probability, or density, with which the logging policy took each action."""
+    dither: np.ndarray | None = None
+    """[N, K] Random amounts that were added to the continuous actions on purpose."""
     horizon: int | None = None
     """The time limit that the source declares."""
     continuing: bool = False
@@ -76,6 +78,7 @@ class Dataset:
         final_observations: Tree | None = None,
         legal_actions: Any = None,
         probabilities: Any = None,
+        dither: Any = None,
         observation_space: "gymnasium.Space | Space | None" = None,
         action_space: "gymnasium.Space | Space | None" = None,
         horizon: int | None = None,
@@ -97,7 +100,8 @@ class Dataset:
         flat = {name: as_column(x, name) for name, x in columns.items() if x is not None}
         legal = None if legal_actions is None else as_arrays(legal_actions, "legal_actions")
         rows = {"observations": observations, "actions": actions, "legal_actions": legal, **flat}
-        steps = common_length(rows)
+        dither = None if dither is None else as_dither(dither)
+        steps = common_length(rows | {"dither": dither})
         if terminations is None and truncations is None and not continuing:
             raise SeqrlError(
                 "Nothing marks where episodes end. Give terminations or truncations, or say that "
@@ -135,6 +139,7 @@ class Dataset:
             final_observations=final_observations,
             legal_actions=None if legal is None else legal.astype(bool, copy=False),
             probabilities=flat.get("probabilities"),
+            dither=dither,
             horizon=None if horizon is None else int(horizon),
             continuing=continuing,
             notes=(*(() if continuing else notes), *filled),
@@ -149,9 +154,14 @@ class Dataset:
         parts = [datasets] if isinstance(datasets, Dataset) else list(datasets)
         if not parts or not all(isinstance(x, Dataset) for x in parts):
             raise SeqrlError("Give a list of datasets. Open each file with seqrl.load_dataset.")
+        wide = max(0 if x.dither is None else x.dither.shape[1] for x in parts)
         for fact, values in (
             ("has rewards", [x.rewards is not None for x in parts]),
             ("is of a task that never ends", [x.continuing for x in parts]),
+            (
+                "has more columns of dither",
+                [x.dither is None or x.dither.shape[1] == wide for x in parts],
+            ),
             ("has D4RL's own Adroit rewards", [x.d4rl_rewards for x in parts]),
         ):
             if len(set(values)) > 1:
@@ -167,7 +177,7 @@ class Dataset:
             "final_observations": seen.joined,
             "actions": chosen.joined,
             "legal_actions": chosen.masks,
-            **dict.fromkeys(("rewards", "probabilities", "terminated"), end_to_end),
+            **dict.fromkeys(("rewards", "probabilities", "dither", "terminated"), end_to_end),
         }.items():
             own = [array for x in parts if (array := getattr(x, name)) is not None]
             arrays[name] = join(own) if len(own) == len(parts) else None
@@ -240,7 +250,7 @@ class Dataset:
         return self.stretches(np.flatnonzero(first & ~dropped), np.flatnonzero(last & ~dropped) + 1)
 
     def _part(self, rows: Any, episodes: Any, lengths: np.ndarray) -> Self:
-        by_row = ("observations", "actions", "rewards", "legal_actions", "probabilities")
+        by_row = ("observations", "actions", "rewards", "legal_actions", "probabilities", "dither")
         return self.replace(
             **{name: mapped(lambda x: x[rows], getattr(self, name)) for name in by_row},
             terminated=self.terminated[episodes],
@@ -321,7 +331,7 @@ class Dataset:
         facts = (self.observation_space, self.action_space, self.horizon, self.continuing)
         digest = hashlib.sha256(repr(facts).encode())
         arrays = (*self.observation_arrays, *self.action_arrays, self.rewards)
-        marks = (self.ends, self.terminated, self.legal_actions, *self.skills.values())
+        marks = (self.ends, self.terminated, self.legal_actions, self.dither, *self.skills.values())
         for array in (*arrays, *marks):
             for _, chunk in chunks(array) if array is not None else ():
                 digest.update(np.ascontiguousarray(chunk).data)
@@ -382,6 +392,11 @@ class Dataset:
                     f"probabilities is {self.probabilities[valid.argmin()]} at "
                     f"{self.locate(int(valid.argmin()))}. Give probabilities, not logarithms."
                 )
+        if self.dither is not None and all(self.action_space.categories):
+            raise SeqrlError(
+                "Dither is added to continuous actions, and these are all discrete. If they were "
+                "drawn at random, name their --probability-column instead."
+            )
         for _, array in () if self.final_observations is None else walk(self.final_observations):
             if len(array) != self.episodes:
                 raise SeqrlError(

@@ -7,7 +7,7 @@ from seqrl.data.reading import Reading
 from seqrl.data.spaces import Space
 from seqrl.records import Record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Facts(Record):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.returns import ReturnExtrapolator, running_total
 from seqrl.data.sketches import RUN, recognised
 from seqrl.errors import SeqrlError
 
@@ -18,6 +19,15 @@ def pieces(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     block = np.clip(data.steps // BLOCKS, SHORTEST_BLOCK, LONGEST_BLOCK)
     starts = np.union1d(data.starts, np.arange(0, data.steps, block))
     return starts, np.append(starts[1:], data.steps)
+
+
+def piece_outcomes(data: Dataset, horizon: int) -> np.ndarray:
+    """Each piece's return within the horizon or, if the task never ends, its mean reward."""
+    if not data.continuing:
+        return ReturnExtrapolator(data, horizon).returns
+    assert data.rewards is not None
+    (starts, ends), totals = pieces(data), running_total(data.rewards)
+    return (totals[ends] - totals[starts]) / (ends - starts)
 
 
 def folds_of(data: Dataset) -> np.ndarray:

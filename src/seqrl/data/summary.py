@@ -10,6 +10,7 @@ from seqrl.data.leaves import Label
 from seqrl.data.predictability import fixed_actions
 from seqrl.data.spaces import Space
 from seqrl.data.spikes import find_spikes
+from seqrl.data.support import Support, support_of
 from seqrl.data.task import Statistics
 from seqrl.records import Record
 
@@ -56,6 +57,8 @@ class Summary(Record):
     has_legal_actions: bool
     histogram: tuple[Bin, ...]
     """Of the returns or, for a task that never ends, of the rewards."""
+    support: Support | None
+    """It is None if the log is too short, or its observations too rich, for a quick answer."""
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -81,6 +84,7 @@ class Summary(Record):
             "Observation columns": _column_lines(self.observation_columns),
             "Action columns": _column_lines(self.action_columns),
             "Rewards per step" if self.continuing else "Returns per episode": _bars(self.histogram),
+            "What the log can support": self.support and _support_lines(self.support),
             "Notes": self.notes,
             "Warnings": self.warnings,
         }
@@ -114,6 +118,7 @@ def inspect(data: Dataset) -> Summary:
         action_columns=tuple(actions),
         has_legal_actions=data.legal_actions is not None,
         histogram=() if outcomes is None else tuple(_histogram(outcomes.astype(np.float64))),
+        support=support_of(data),
         notes=data.notes,
         warnings=tuple(warnings_of(data)),
     )
@@ -198,6 +203,22 @@ def _column_lines(columns: Sequence[Column]) -> list[str]:
     ]
     rest = len(columns) - len(shown)
     return [*lines, f"and {rest:,} more, which --json lists"] if rest else lines
+
+
+def _support_lines(support: Support) -> list[str]:
+    lines = {
+        None: ["There are too few episodes to tell whether one controller made it or several."],
+        "one": ["It shows one controller, so a better one must come from how its actions varied."],
+        "several": ["It shows several controllers, so a policy can gain by following the best."],
+    }[support.controllers]
+    for x in support.variety[:LISTED]:
+        size = "" if x.spread is None else f" (±{x.spread:.2g})"
+        lines.append(
+            f"{x.share:.0%} of the variance in {x.action} is beyond the observation{size}."
+        )
+    if support.luck is not None:
+        lines.append(f"About {support.luck:.0%} of the variance in returns is luck.")
+    return lines
 
 
 def _bars(bins: Sequence[Bin]) -> list[str]:

@@ -17,8 +17,9 @@ from seqrl.methods.conditioned.slimdt import SlimDT
 from seqrl.methods.contract import Method
 from seqrl.methods.recipe import most_updates
 from seqrl.methods.world.logbook import obstacle, without_variety
-from seqrl.ope.comparison import Comparison, Finding, compare, model_finding
-from seqrl.ope.estimation import Estimator
+from seqrl.ope.arena import Arena, Finding
+from seqrl.ope.comparison import Comparison
+from seqrl.ope.judge import learned_judge
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
 from seqrl.training.budget import Budget
@@ -148,18 +149,18 @@ class Selection:
             return in_environment
         budget, horizon = self._share(MODEL_SHARE, 0, 0.0), self.data.time_limit
         if not (reason := obstacle(self.data) or without_variety(self.data)):
-            job, data = self.job, self.data
-            estimator = Estimator(data=data, seed=job.seed, budget=budget, progress=job.progress)
-            judge = estimator.learned(data)
-            finding = model_finding(judge, horizon, job.seed)
-            reason = None if finding is Finding.FOLLOWS else finding.sentence
+            job = self.job
+            arena = Arena(
+                learned_judge(self.data, job.seed, job.progress, budget), horizon, job.seed
+            )
+            reason = None if arena.finding is Finding.FOLLOWS else arena.finding.sentence
         if reason:
             self._tell(
                 f"There is no environment, and trials cannot be judged without one. {reason}"
             )
             return None
         self._tell("There is no environment, so each trial plays in four models of the data.")
-        return lambda *player: compare(judge, [player], horizon, self.job.seed)
+        return lambda *player: arena.compare(arena.play([player]))
 
     def _score(self, policy: Policy, request: Request) -> Comparison:
         assert self.play

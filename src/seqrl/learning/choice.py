@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from seqrl.methods.value.from_log import Support
-from seqrl.ope.comparison import CLEAR, Comparison, paired_gain
+from seqrl.ope.comparison import Comparison, paired_gain
 
-REACHES = 1.0, 0.5, 0.25  # the shares of a trained pull that are tried
+REACHES = 1.0, 0.75, 0.5, 0.25  # the shares of a trained pull that are tried
 OVERFIT = 1.5  # a critic's error on held-out episodes, over its error on the others
+CLEAR = 2.0  # standard errors
 HOW = {"model": "through a model of the task", "log": "from the logged steps"}
 
 
@@ -37,22 +38,27 @@ def imitating(why: str) -> Choice:
     return Choice(None, f"Imitated the log. {why}", [])
 
 
-def by_comparison(found: Comparison, candidates: Sequence[Candidate], must_improve: bool) -> Choice:
+def by_comparison(
+    found: Comparison, candidates: Sequence[Candidate], span: str, must_improve: bool
+) -> Choice:
     """The players of `found` are the clone, imitation, and then the `candidates`."""
     players = dict(enumerate(candidates, 2))
     evidence = [
         x._asdict()
-        | {"gain": found.gain(i).mean, "margin": found.gain(i).margin}
+        | {"gain": found.gain(i).mean, "gain_interval": list(found.gain(i)[1:])}
         | {"ood_share": float(found.ood_share[i].mean())}
         for i, x in players.items()
     ]
     better = [i for i in players if found.is_better(i) and found.is_ahead(i, over=1)]
+    if found.is_better(1):  # there is then a sure gain to lose
+        better = [i for i in better if paired_gain(found.credited[i] - found.credited[1]).low > 0]
     for i in better:
-        if not any(paired_gain(found.credited[j] - found.credited[i]).clear for j in better):
+        if not any(paired_gain(found.credited[j] - found.credited[i]).low > 0 for j in better):
             gain = found.gain(i)
             reason = (
-                f"{players[i]}. In models that it never trained in, it earns {gain.mean:.3g} ± "
-                f"{gain.margin:.2g} more {found.span} than a clone of the logging controller."
+                f"{players[i]}. In models that it never trained in, it earns {gain.mean:.3g} "
+                f"({gain.low:.3g} to {gain.high:.3g}) more {span} than a clone of the logging "
+                "controller."
             )
             return Choice(players[i], reason, evidence)
     doubt = (
@@ -61,7 +67,7 @@ def by_comparison(found: Comparison, candidates: Sequence[Candidate], must_impro
     )
     if not must_improve:
         return Choice(None, f"Imitated the log, after trying bolder policies. {doubt}", evidence)
-    best = max(players, key=lambda i: found.gain(i).mean - found.gain(i).margin)
+    best = max(players, key=lambda i: found.gain(i).low)
     return Choice(players[best], f"{players[best]}, the likeliest of several. {doubt}", evidence)
 
 

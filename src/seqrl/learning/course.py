@@ -41,7 +41,7 @@ from seqrl.methods.world.logbook import (
     obstacle,
 )
 from seqrl.nn.injectors import Pull
-from seqrl.ope.comparison import Finding, compare, model_finding
+from seqrl.ope.arena import Arena, Finding
 from seqrl.ope.judge import CPU, FOLD, Judge
 from seqrl.policy.policy import Policy
 from seqrl.policy.request import Request
@@ -108,7 +108,7 @@ class Course:
             plan, self.no_model = IMITATION, "Preparing the data took most of the time."
         elif self.judge:
             self._train("judge", Stage(self.judge, 0.0, JUDGING.of(self.job)), last=False)
-            plan, start, first = self._plan_after(self.judge)
+            plan, start, first = self._plan_after_judging()
         if plan is WITHOUT_A_MODEL and self.cannot_vouch and not self.must_improve:
             plan, self.no_model = IMITATION, f"{self.no_model} {self.cannot_vouch}"
 
@@ -128,12 +128,12 @@ class Course:
             start = end
         self.kept = self.choice.kept
 
-    def _plan_after(self, judge: Judge) -> tuple[dict[str, Share], float, int]:
+    def _plan_after_judging(self) -> tuple[dict[str, Share], float, int]:
         """The stages that are left, and the share of the budget and the update where they begin."""
         trainer, job = self.trainer, self.job
         if "finding" not in trainer.extras:
             with torch.random.fork_rng([]):
-                found = model_finding(judge, self.task.horizon, job.seed, self.effort)
+                found = self.arena.finding
             spent = job.spent(trainer.steps, trainer.clock() - self.began, trainer.setup)
             if job.seconds and spent > 0.5:  # better late than with a policy that is not trained
                 self.began, spent = self.began + (spent - 0.5) * (job.seconds - trainer.setup), 0.5
@@ -161,25 +161,28 @@ class Course:
         stage.part.finish()
 
     @cached_property
+    def arena(self) -> Arena:
+        assert self.judge
+        return Arena(self.judge, self.task.horizon, self.job.seed, self.effort)
+
+    @cached_property
     def choice(self) -> Choice:
-        task, seed = self.task, self.job.seed
         if not self.sources:
             return choice.imitating(str(self.no_model))
         if self.must_improve and self.source == "model":
             return Choice(kept := Candidate("model", 1.0), f"{kept}, as asked.", [])
         with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(seed)
+            torch.default_generator.manual_seed(self.job.seed)
             if self.no_model:
                 learner = self.improvers["log"]
                 assert isinstance(learner, FromLog)
                 rows = self.held_out[:: -(-len(self.held_out) // CHECKED_ROWS)]
                 return choice.by_critic(learner.support(rows), self.no_model, self.must_improve)
-            assert self.judge
             candidates = choice.candidates_from(self.sources)
             policies = (self.policy(x).with_runtime("torch") for x in (None, *candidates))
             players = [(policy, Request()) for policy in policies]
-            found = compare(self.judge, players, task.horizon, seed + 1, self.effort)
-        return choice.by_comparison(found, candidates, self.must_improve)
+            found = self.arena.compare(self.arena.play(players))
+        return choice.by_comparison(found, candidates, self.arena.span, self.must_improve)
 
     def assembled(self, candidate: Candidate | None) -> tuple[Method, Trainable]:
         """The settings and the model of a candidate. It shares its weights with the others."""

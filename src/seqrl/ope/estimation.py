@@ -2,24 +2,29 @@
 
 import os
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import NonNegativeInt
 from safetensors import SafetensorError
 
 from seqrl.data.dataset import Dataset
+from seqrl.data.holdout import piece_outcomes
 from seqrl.data.rereading import Log
 from seqrl.data.storage import cache_folder
 from seqrl.data.task import logged_outcomes
 from seqrl.errors import SeqrlError
 from seqrl.files import write_atomically
-from seqrl.methods.world.logbook import Logbook, obstacle, without_variety
-from seqrl.ope.diagnostics import CONFOUNDING, ModelDiagnostics
+from seqrl.methods.world.logbook import Logbook
+from seqrl.ope import advice
+from seqrl.ope.arena import Arena
+from seqrl.ope.comparison import NORMAL, Gain
 from seqrl.ope.fidelity import Fidelity, fidelity
-from seqrl.ope.judge import CPU, Judge
-from seqrl.ope.model_returns import model_returns
+from seqrl.ope.illustration import Illustration
+from seqrl.ope.importance import SecondOpinion
+from seqrl.ope.judge import CPU, Judge, learned_judge
+from seqrl.ope.verdict import Evidence, weigh
 from seqrl.policy.commands import target_of
 from seqrl.policy.policy import Policy, as_policy
 from seqrl.policy.prompting import closest_task
@@ -28,24 +33,32 @@ from seqrl.policy.weights import load_weights, save_weights
 from seqrl.records import Record, keywords_of
 from seqrl.training.budget import Budget
 from seqrl.training.hardware import training_on
-from seqrl.training.loop import Trainer
-from seqrl.training.progress import progress_bar
 from seqrl.version import __version__, versions
 
-EXPLAINED = 0.25  # the least share of the variance in returns that the model must account for
-NEGLIGIBLE = 0.1  # a distance between actions that counts as none
-EARLY = 0.8  # of the length of a good episode
-UNDERFIT = 1.1  # times a linear fit's error, past which a policy has not learned the logged actions
+FOLD = 7  # the models that train and choose policies hold out others
+NO_GOAL = "The return depends on the goal. Give one with --goal (goal=)."
 
 
 class Estimate(Fidelity):
-    """For a task that never ends, every return is a reward per step."""
+    """For a task that never ends, every return is a reward per step. Intervals are 90%."""
 
+    verdict: Literal["better", "worse", "unclear"]
+    gain: float | None
+    """It is the policy's return less the logging controller's."""
+    gain_interval: tuple[float, float] | None
     estimated_return: float | None
+    """It is the logged return plus the gain."""
     interval: tuple[float, float] | None
-    """It is a 90% interval."""
     reason: str | None
     """It says why there is no estimate, if there is none."""
+    assumption: str | None
+    """It says what the estimate rests on."""
+    advice: str | None
+    """After "better" it names a trial that would confirm that, and after "unclear" what to log."""
+    trial_steps: int | None
+    """That trial takes this many steps."""
+    second_opinion: SecondOpinion | None
+    illustration: Illustration | None
     logged_return: float | None
     """It is the mean in the data."""
     logged_range: tuple[float, float] | None
@@ -54,14 +67,12 @@ class Estimate(Fidelity):
     target: float | None
     default_request: bool
     """It is true if the policy was left to choose its own target."""
+    pull: float | None
+    """It is None for a policy that only imitates."""
     data: str
     task: str
     seed: int
     versions: dict[str, str]
-
-
-class Unsupported(Exception):
-    """The data cannot support an estimate."""
 
 
 class Estimator(Record):
@@ -80,48 +91,41 @@ class Estimator(Record):
         return Log.of(self.data)
 
     @cached_property
-    def ensembles(self) -> dict[str, tuple[Judge, ModelDiagnostics]]:
+    def _judges(self) -> dict[str, Judge]:
         """They are kept by the fingerprint of the data, as a policy reads it and lays it out."""
         return {}
 
-    def ensemble(self, data: Dataset, off_policy: bool = True) -> tuple[Judge, ModelDiagnostics]:
-        """Raise `Unsupported` if the data cannot judge a policy, which `off_policy` says acts
-        unlike the log."""
-        _check_data(data, off_policy)
-        if (key := data.fingerprint) not in self.ensembles:
-            self.ensembles[key] = (
-                (learned := self.learned(data)),
-                ModelDiagnostics.of(learned.world),
-            )
-        ensemble, diagnostics = self.ensembles[key]
-        if (explained := diagnostics.explained) < EXPLAINED:
-            raise Unsupported(
-                f"The logged observations and actions explain only {max(explained, 0):.0%} of the "
-                "differences between returns. Log whatever else the rewards depend on."
-            )
-        if diagnostics.confounded:
-            raise Unsupported(CONFOUNDING)
-        return ensemble, diagnostics
+    @cached_property
+    def _arenas(self) -> dict[tuple[str, int], Arena]:
+        return {}
 
-    def learned(self, data: Dataset) -> Judge:
-        with training_on(CPU, self.seed):
-            ensemble, kept = Judge(Logbook(data, CPU)), None
-            with suppress(OSError, SeqrlError, SafetensorError):  # it is only a cache
-                if self.cache and not self.budget:
-                    name = f"{data.fingerprint}-{self.seed}-{__version__}"
-                    kept = cache_folder() / "models" / name
-                    load_weights(ensemble, kept.read_bytes())
-                    return ensemble
-            with progress_bar(self.progress) as show:
-                budget = self.budget or Budget(steps=ensemble.usual_updates)
-                about = "learning a model of the task"
-                Trainer(ensemble, CPU).run(budget, lambda spent, _: show(spent, about))
-            ensemble.finish()
+    @property
+    def _own_seed(self) -> int:
+        """Not `seed` itself, with which a run may have learned the models that chose its policy."""
+        return int(np.random.SeedSequence([self.seed, FOLD]).generate_state(1)[0])
+
+    def arena(self, data: Dataset, horizon: int) -> Arena:
+        if (key := data.fingerprint) not in self._judges:
+            self._judges[key] = self._learned(data)
+        if (key, horizon) not in self._arenas:
+            arena = Arena(self._judges[key], horizon, self._own_seed, longest=None)
+            self._arenas[key, horizon] = arena
+        return self._arenas[key, horizon]
+
+    def _learned(self, data: Dataset) -> Judge:
+        kept = None
+        with suppress(OSError, SeqrlError, SafetensorError):  # it is only a cache
+            if self.cache and not self.budget:
+                kept = cache_folder() / "models" / f"{data.fingerprint}-{self.seed}-{__version__}"
+                weights = kept.read_bytes()
+                load_weights(judge := Judge(Logbook(data, CPU), FOLD), weights)
+                return judge
+        judge = learned_judge(data, self._own_seed, self.progress, self.budget, FOLD)
         with suppress(OSError):
             if kept:
                 kept.parent.mkdir(exist_ok=True)
-                write_atomically({kept: save_weights(ensemble)})
-        return ensemble
+                write_atomically({kept: save_weights(judge)})
+        return judge
 
     def estimate(self, policy: Policy, **keywords: Any) -> Estimate:
         policy, data = closest_task(policy, self.log)
@@ -129,69 +133,27 @@ class Estimator(Record):
         commands, horizon = policy.commands(request), task.deadline(request.horizon or task.horizon)
         measured = fidelity(policy, data, request)
         outcomes = logged_outcomes(data.replace(horizon=horizon))
-        value = interval = reason = None
-        try:
-            if "goal" in accepted and "goal" not in commands and "targeted" not in accepted:
-                raise Unsupported("The return depends on the goal. Give one with --goal (goal=).")
-            value, interval = self._judge(policy, data, request, measured, outcomes)
-        except Unsupported as error:
-            reason = str(error)
-        automatic = task.continuing and commands.get("automatic")
+        found = Evidence(reason=NO_GOAL)
+        if "goal" not in accepted or "goal" in commands or "targeted" in accepted:
+            with training_on(CPU, self._own_seed):
+                arena = partial(self.arena, data, horizon)
+                found = weigh(policy, request, data, horizon, measured.deviation, arena)
+        automatic, settings = task.continuing and commands.get("automatic"), policy.config.settings
         return Estimate(
             **dict(measured),
-            estimated_return=value,
-            interval=interval,
-            reason=reason,
+            **_conclusions(found, data, horizon, outcomes),
             logged_return=outcomes.mean() if len(outcomes) else None,
             logged_range=(outcomes.min(), outcomes.max()) if len(outcomes) else None,
             per_step=task.continuing,
             horizon=horizon,
             default_request=request.is_default,
             target=None if automatic else target_of(commands, task.target_name),
+            pull=settings["critic_pull"] if settings.get("critic") and request.is_default else None,
             data=data.source,
             task=task.name,
             seed=self.seed,
             versions=versions(),
         )
-
-    def _judge(
-        self,
-        policy: Policy,
-        data: Dataset,
-        request: Request,
-        measured: Fidelity,
-        outcomes: np.ndarray,
-    ) -> tuple[float, tuple[float, float]]:
-        ensemble, diagnostics = self.ensemble(data, off_policy=measured.deviation > NEGLIGIBLE)
-        played = model_returns(ensemble, policy, request, self.seed)
-        width = np.ptp(outcomes)
-        value, (low, high) = float(played.expected.mean()), played.bounds(width)
-        errors = measured.action_errors[-1]
-        # Where all logged returns are alike, the rewards give the scale instead.
-        steady = ensemble.log.reward_spread * (1 if data.continuing else data.typical_length)
-        if errors.policy > max(NEGLIGIBLE, UNDERFIT * errors.linear_fit):
-            # Shown actions unlike any logged, a model tends to carry on as the log did.
-            worst = min(value, float(outcomes.min()))
-            value, low = (value + worst) / 2, min(low, worst - (high - value))
-            cause, widest = "The policy has not learned the logged actions", width / 2
-        else:
-            cause, widest = "Models of this data disagree about the policy", width
-        if (share := played.ood_share.mean()) > 0.5:
-            raise Unsupported(
-                f"The policy spends {share:.0%} of its time beyond what the data shows. Train it "
-                "for longer, ask for a target within the data's range, or log more."
-            )
-        if diagnostics.rough and played.lengths.mean() < EARLY * _good_length(data, request):
-            raise Unsupported(
-                "The policy fails early in the models of this data, but they are too rough to tell "
-                "whether it really would. Log more, above all of near failures."
-            )
-        if high - low > max(widest, NEGLIGIBLE * steady):
-            raise Unsupported(
-                f"{cause}: its return could be anywhere from {low:.4g} to {high:.4g}. "
-                "Train for longer, or log more."
-            )
-        return value, (low, high)
 
 
 @keywords_of(Request)
@@ -204,7 +166,7 @@ def estimate(
     progress: bool | None = None,
     **keywords: Any,
 ) -> Estimate:
-    """Check a policy's actions against a log, and estimate its return, with no simulator.
+    """Check a policy's actions against a log, and say whether it beats the logging controller.
 
     Args:
         policy: This is a policy, or the folder of one.
@@ -220,16 +182,34 @@ def estimate(
     return data.estimate(policy, **keywords)
 
 
-def _good_length(data: Dataset, request: Request) -> float:
-    """Return how long the best tenth of the episodes lasted, or 0 if ending is no failure."""
-    if data.continuing or data.returns is None or not data.terminated.any():
-        return 0.0
-    lengths = data.lengths[data.returns >= np.quantile(data.returns, 0.9)]
-    if lengths.mean() < data.lengths.mean():
-        return 0.0
-    return float(np.minimum(lengths, request.horizon or data.time_limit).mean())
+def _conclusions(
+    found: Evidence, data: Dataset, horizon: int, outcomes: np.ndarray
+) -> dict[str, Any]:
+    """The fields of an `Estimate` that follow from the evidence."""
+    numbers = "gain", "gain_interval", "estimated_return", "interval", "trial_steps"
+    fields = found._asdict() | dict.fromkeys(numbers) | {"verdict": "unclear"}
+    if found.gain is None:
+        return fields
+    logged, (least, most) = outcomes.mean(), _possible_returns(data, horizon)
+    gain = Gain(*np.clip(found.gain, least - logged, most - logged))
+    pieces = piece_outcomes(data, horizon)
+    luck = NORMAL * pieces.std() / len(pieces) ** 0.5  # the log's own mean is only a sample
+    margins = np.hypot(np.subtract(gain[1:], gain.mean), luck) * [-1, 1]
+    fields |= {"gain": gain.mean, "gain_interval": gain[1:], "estimated_return": logged + gain.mean}
+    fields["interval"] = tuple(np.clip(logged + gain.mean + margins, least, most))
+    if gain.low > 0:
+        steps, words = advice.trial(data, horizon, gain.mean)
+        fields |= {"verdict": "better", "trial_steps": steps, "advice": words}
+    elif gain.high < 0:
+        fields |= {"verdict": "worse", "advice": None}
+    return fields
 
 
-def _check_data(data: Dataset, off_policy: bool) -> None:
-    if reason := obstacle(data) or (off_policy and without_variety(data)):
-        raise Unsupported(reason)
+def _possible_returns(data: Dataset, horizon: int) -> tuple[float, float]:
+    """No step earns more than the best logged one. Only a cost can be worse than the worst."""
+    assert data.rewards is not None
+    least, most = float(data.rewards.min()), float(data.rewards.max())
+    at_the_end = not data.rewards[~data.terminations].any()  # so it is earned once
+    longest = 1 if data.continuing or at_the_end else horizon
+    shortest = 1 if data.continuing or data.terminated.any() else min(horizon, data.lengths.min())
+    return -np.inf if least < 0 else least * shortest, max(most * shortest, most * longest)

@@ -13,7 +13,7 @@ from seqrl.policy.replay import distance, hindsight_commands, replay, usual_acti
 from seqrl.policy.request import Request
 from seqrl.records import Record
 
-PIECES, STEPS = 32, 1000  # the most that are replayed, of each kind of data
+PIECES, STEPS = 32, 300  # the most that are replayed, of each kind of data
 
 
 class ActionError(Record):
@@ -51,22 +51,22 @@ def fidelity(policy: Policy, data: Dataset, request: Request) -> Fidelity:
     for kind, sample in reversed(_samples(data, task.sketch).items()):
         rows = rows_of(starts[sample], lengths[sample])
         logged = data.packed_actions(rows)
-        replayed = partial(replay, policy, data, starts[sample], lengths[sample])
         hindsight = hindsight_commands(policy, data, starts[sample], ends[sample])
-        actions = {"policy": replayed(hindsight), **_baselines(data, rows)}
+        replayed = replay(policy, data, starts[sample], lengths[sample], hindsight)
+        actions = {"policy": replayed, **_baselines(data, rows)}
         distances = {name: between(x, logged) for name, x in actions.items()}
         errors.insert(0, ActionError(data=kind, episodes=len(sample), **distances))
 
-    def actions_for(**changes: float) -> np.ndarray:
-        """Replay the first kind of data. With no goal given, each episode keeps its own."""
-        commands = policy.commands(request.replace(**changes))
-        return replayed([x | commands for x in hindsight])
-
-    sensitivity = None
+    requests = [request]
     if task.target_name in policy.accepts and task.outcomes:
-        span = task.outcome_range(task.horizon)
-        sensitivity = between(*(actions_for(**{task.target_name: x}) for x in span))
-    deviation = between(actions_for(), logged)
+        requests += [
+            request.replace(**{task.target_name: x}) for x in task.outcome_range(task.horizon)
+        ]
+    # On the first kind of data, all in one batch. With no goal given, each episode keeps its own.
+    commands = [own | asked for asked in map(policy.commands, requests) for own in hindsight]
+    firsts, counts = (np.tile(x[sample], len(requests)) for x in (starts, lengths))
+    judged, *extremes = np.split(replay(policy, data, firsts, counts, commands), len(requests))
+    deviation, sensitivity = between(judged, logged), between(*extremes) if extremes else None
     return Fidelity(action_errors=errors, deviation=deviation, sensitivity=sensitivity)
 
 

@@ -17,68 +17,97 @@ from seqrl.policy.request import Request
 
 WINDOW, UNCERTAIN_SHARE = 20, 0.3  # of recent steps, past which an episode is out of distribution
 TOLERANCE = 0.1  # standard deviations beyond the logged range that still count as within it
-ENDLESS_STEPS, WARM_UP = 400, 0.1  # for a task that never ends, and the share that is not counted
+LOOKS = 60  # at how far the actions are from the controller's, in an episode
+TRACED_STEPS, TRACED_EPISODES = 150, 8
 
 Player = tuple[Policy, Request] | None  # None is the clone of the logging controller
 
 
+class Fixture(NamedTuple):
+    """All that players share. A world is a member of the model, with one share of its noise."""
+
+    starts: np.ndarray  # [episodes], rows of the log
+    steps: int
+    skipped: int  # the first steps, which are not counted
+    noise: tuple[float, ...]
+    wary: bool  # if so, an action that no logged controller would take is out of distribution
+    seed: int
+
+
 class Played(NamedTuple):
-    """Each is [players, members, episodes]. For a task that never ends, returns are per step."""
+    """The first three are [players, worlds, episodes]. If the task never ends, they are rates."""
 
     returns: np.ndarray
     credited: np.ndarray
     """Here a step that is out of distribution earns no more than one of the worst episode."""
     ood_share: np.ndarray
     """This share of the steps was beyond the logged range, or where the members disagree."""
-    lengths: np.ndarray
-
-
-def steps_to_play(data: Dataset, horizon: int) -> int:
-    return min(ENDLESS_STEPS, max(1, data.typical_length // 2)) if data.continuing else horizon
+    departures: np.ndarray
+    """[players, A] The mean square by which encoded actions differ from the controller's usual."""
+    traces: np.ndarray
+    """[players, episodes, steps, S + A + 1] Some states, actions and rewards. NaN after the end."""
 
 
 @torch.no_grad()
-def play(
-    judge: Judge, players: Sequence[Player], noise: np.ndarray, steps: int, seed: int
-) -> Played:
-    """Each member plays one episode for each share of the world's `noise`.
-
-    Episodes begin at logged states, and what no action affects follows the log from there.
-    """
+def play(judge: Judge, players: Sequence[Player], fixture: Fixture) -> Played:
+    """Episodes begin at logged states, and what no action affects follows the log from there."""
     log, world, data = judge.log, judge.world, judge.log.data
-    shape, generator = (len(players), MEMBERS, len(noise)), torch.Generator().manual_seed(seed)
-    _, members, episodes = (torch.from_numpy(x.ravel()) for x in np.indices(shape))
-    # Each member meets every start, so that the members differ only in what they believe.
-    starts = _start_rows(data, len(noise), steps, np.random.default_rng(seed))
-    scene, shares = log.scene(torch.from_numpy(starts)[episodes]), torch.tensor(noise).float()
-    count = MEMBERS * len(noise)
+    starts, steps, skipped, noise, wary, seed = fixture
+    # Each world meets every start, so that the worlds differ only in what they believe.
+    shape = len(players), len(noise) * MEMBERS, len(starts)
+    _, worlds, episodes = (torch.from_numpy(x.ravel()) for x in np.indices(shape))
+    members, count = worlds % MEMBERS, shape[1] * shape[2]
+    same = MEMBERS * len(starts)  # episodes with draws of their own
+    shares = torch.tensor(noise)[worlds[:count, None] // MEMBERS]
+    scene, generator = log.scene(torch.from_numpy(starts)[episodes]), torch.Generator()
+    generator.manual_seed(seed)
     acting = [_acting(judge, player, count, seed) for player in players]
 
-    rewards, alive = torch.zeros(len(members)), torch.ones(len(members), dtype=torch.bool)
-    uncertain, lost = torch.zeros(WINDOW, len(members)), ~alive
-    sums, first = torch.zeros(4, len(members), dtype=torch.float64), int(WARM_UP * steps)
-    worst = _worst_rate(data)
+    rewards, alive = torch.zeros(len(worlds)), torch.ones(len(worlds), dtype=torch.bool)
+    uncertain, lost, strange = torch.zeros(WINDOW, len(worlds)), ~alive, 0 * rewards
+    sums, worst = torch.zeros(4, len(worlds), dtype=torch.float64), _worst_rate(data)
+    departures, looks = torch.zeros(len(worlds), log.encode_action.size), 0 * rewards
+    traced = ((worlds == 0) & (episodes % -(-len(starts) // TRACED_EPISODES) == 0)).nonzero()[:, 0]
+    width = log.encode.size + data.action_space.size + 1
+    traces = torch.full((len(traced), min(steps - skipped, TRACED_STEPS), width), torch.nan)
     for step in range(steps):
         parts = zip(acting, *(x.split(count) for x in (rewards, *scene)), strict=True)
         actions = torch.cat([act(Scene(*own), earned) for act, earned, *own in parts])
-        luck = world.draw_luck(count, generator)
-        luck[:, : len(log.pace)] *= shares[episodes[:count], None]
+        if step % -(-min(steps, data.typical_length) // LOOKS) == 0:
+            departures += alive[:, None] * judge.clone.departure(scene, actions).square()
+            looks += alive
+            strange = judge.clone.strangeness(scene, actions) if wary else strange
+        luck, before = (
+            world.draw_luck(same, generator).tile(len(noise), 1),
+            scene.states[traced, -1],
+        )
+        luck[:, : len(log.pace)] *= shares
         scene, rewards, ending, doubt = world.step(scene, actions, members, luck.tile(shape[0], 1))
         uncertain[step % WINDOW] = doubt > 1
         # A plant can find its way back. In an episode, one error may settle all the rest.
         lost = (uncertain.mean(0) > UNCERTAIN_SHARE) | (lost & (not data.continuing))
-        ood = lost | (log.excess(scene.states[:, -1]) > TOLERANCE)
-        if step >= first * data.continuing:
+        ood = strange.maximum(lost | (log.excess(scene.states[:, -1]) > TOLERANCE))
+        if step >= skipped:
             sums += alive * torch.stack([rewards, (rewards - worst) * ood, ood, alive])
+        if 0 <= step - skipped < TRACED_STEPS:
+            now = torch.cat([before, actions[traced], rewards[traced, None]], dim=1)
+            traces[:, step - skipped] = now.where(alive[traced, None], torch.nan)
         if not data.continuing:
-            alive &= torch.rand(count, generator=generator).tile(shape[0]) > ending
+            alive &= torch.rand(same, generator=generator).tile(len(worlds) // same) > ending
         if not alive.any():
             break
 
     returns, unearned, ood_steps, lengths = sums.view(4, *shape).numpy()
     per = lengths if data.continuing else 1
-    credited = returns - np.maximum(0, unearned)
-    return Played(returns / per, credited / per, ood_steps / lengths, lengths)
+    return Played(
+        returns=returns / per,
+        credited=(returns - np.maximum(0, unearned)) / per,
+        ood_share=ood_steps / lengths,
+        departures=(
+            departures.view(shape[0], count, -1).sum(1) / looks.view(-1, count, 1).sum(1)
+        ).numpy(),
+        traces=traces.unflatten(0, (shape[0], -1)).numpy(),
+    )
 
 
 def _acting(
@@ -104,14 +133,3 @@ def _worst_rate(data: Dataset) -> float:
     assert data.returns is not None
     rates = logged_outcomes(data) if data.continuing else data.returns / data.lengths
     return min(float(rates.min()), 0.0 if data.terminated.any() else np.inf)
-
-
-def _start_rows(data: Dataset, count: int, steps: int, rng: np.random.Generator) -> np.ndarray:
-    """Return first rows that are spread over the log."""
-    marks = (np.arange(count) + rng.random()) / count
-    if not data.continuing:
-        return data.starts[(marks * data.episodes).astype(int)]
-    room = np.maximum(data.lengths - steps + 1, 0)
-    places = (marks * room.sum()).astype(int)
-    episodes = np.searchsorted(room.cumsum(), places, side="right")
-    return data.starts[episodes] + places - (room.cumsum() - room)[episodes]

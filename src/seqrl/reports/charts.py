@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from seqrl.data.task import Task
+from seqrl.evaluation.statistics import Interval
 
 COLOURS = ("#1f6fb2", "#d1650f", "#238b45", "#8e44ad", "#b8860b", "#c2185b", "#00838f", "#5d4037")
 GREY = "#6b7280"
@@ -58,8 +59,25 @@ def sweep_chart(sweep: dict[str, Any]) -> str:
     return _image(axes)
 
 
-def _axes(across: str, up: str) -> Axes:
-    axes = Figure((4.4, 2.9), layout="constrained").add_subplot(xlabel=across, ylabel=up)
+def pair_chart(curves: dict[str, Any]) -> str:
+    """The first account in colour, over the second in grey."""
+    axes = _axes("Steps", "", height=1.5)
+    for values, colour in ((curves["second"], GREY), (curves["first"], COLOURS[0])):
+        axes.plot(values, color=colour, linewidth=1.1, marker="o" if len(values) < 3 else None)
+    return _image(axes)
+
+
+def pull_chart(gains: dict[float, Interval | None]) -> str:
+    axes = _axes("Pull", "Gain")
+    means, lows, highs = np.array([x or [np.nan] * 3 for x in gains.values()], float).T
+    axes.axhline(0, color=GREY, linestyle="--", linewidth=1)
+    axes.fill_between([*gains], lows, highs, color=COLOURS[0], alpha=0.2, linewidth=0)
+    axes.plot([*gains], means, color=COLOURS[0], marker="o")
+    return _image(axes)
+
+
+def _axes(across: str, up: str, height: float = 2.9) -> Axes:
+    axes = Figure((4.4, height), layout="constrained").add_subplot(xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)
     axes.locator_params(nbins=5)
     return axes

@@ -1,11 +1,11 @@
 """A report's conclusions: the plain words of its first screen, and the comparison of runs."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from seqrl.evaluation.statistics import Interval, mean_interval
 from seqrl.grids.summary import Comparison, Score, compare, on_one_scale
-from seqrl.reports.subjects import Finding, Subject
+from seqrl.reports.subjects import Finding, Subject, gain_in
 from seqrl.training.history import Entry
 
 
@@ -34,6 +34,10 @@ class Contest(NamedTuple):
     bars: list[Bar]
     """The best first."""
     members: dict[str, list[tuple[Subject, Finding]]]
+
+    @property
+    def leader(self) -> tuple[Subject, Finding]:
+        return self.members[self.bars[0].label][0]
 
     @property
     def entries(self) -> list[Entry]:
@@ -86,62 +90,79 @@ def verdict(subjects: list[Subject], found: list[Contest]) -> Verdict:
     if not found:
         return _unjudged(subjects)
     contest = found[0]
-    best = contest.bars[0]
-    subject, finding = contest.members[best.label][0]
-    task, earned = subject.task, best.earned
-    unit = "per step" if task.continuing else "per episode"
-    logged = task.mean_outcome if finding.measured else finding.entry.result["logged_return"]
-    timed = finding.measured and not task.continuing
-    longer = timed and task.deadline(finding.entry.result["horizon"]) != task.horizon
-    verb = "earned" if finding.measured else "is estimated to earn"
+    best, (subject, finding) = contest.bars[0], contest.leader
+    task, earned, result = subject.task, best.earned, finding.entry.result
     who = f"“{_short(best.label)}”" if len(subjects) > 1 else "The policy"
     who += f", the best of {len(contest.bars)}," * (len(contest.bars) > 1)
     who += f" when {finding.asked}" * bool(finding.asked)
-    sentences = [
-        f"{who} {verb} {number(earned.value)} {unit}"
-        + ("." if logged is None else f", where the logs average {number(logged)}.")
-        + " Higher is better."
-    ]
-    if earned.bounds:
-        sentences.append(
-            f"The true figure is probably between {number(earned.low)} and {number(earned.high)}."
-        )
-    sentences.append(
-        f"This was measured in a simulator ({finding.place})."
-        if finding.measured
-        else "This comes from a model of the logs, and holds only if they record all that the "
-        "operators went by. The policy has not been run on the real system."
-    )
+    unit = "per step" if task.continuing else "per episode"
+    if finding.measured:
+        mark, does, other = task.mean_outcome, "did", "what was logged"
+        sentences = _measured(who, earned, unit, mark, finding.place)
+    else:
+        mark, does, other = 0.0, "is likely to do", "the controller that made the log"
+        sentences = _estimated(who, earned, unit, result)
     if len(contest.bars) > 1 and not _above(earned, contest.bars[1].earned.high):
         sentences.append(f"Its lead over “{_short(contest.bars[1].label)}” could be chance.")
+    check, confirmed = subject.latest("check"), True
+    if check:
+        second = gain_in(check)
+        confirmed = second is not None and _above(second, 0)
+        opinion = "agrees that it is better" if confirmed else "is not sure of that"
+        sentences.append(f"A second model, which had no part in choosing it, {opinion}.")
     if len(found) > 1:
         sentences.append(f"This is for {_short(contest.data)}. The other results are below.")
-
     if unjudged := [x for x in subjects if not x.finding]:
         names = ", ".join(_short(x.name) for x in unjudged[:3]) + ", …" * (len(unjudged) > 3)
         sentences.append(
             f"{len(unjudged)} of the {len(subjects)} runs could not be judged: {names}."
         )
 
-    does = "did" if finding.measured else "is likely to do"
-    tone, headline = "unsure", "The policy is not clearly better or worse than what was logged."
-    advice = "Gather more evidence before changing anything."
-    if logged is None or longer:
+    tone, headline = "unsure", f"The policy is not clearly better or worse than {other}."
+    advice = "Gather more evidence before changing anything. " + _advice(result, "unclear")
+    timed = finding.measured and not task.continuing
+    if mark is None or (timed and task.deadline(result["horizon"]) != task.horizon):
         headline = "The policy was scored, but there is no like figure in the logs to compare with."
     elif any(x.label == best.label for x in unjudged):
         headline = "Some runs of the best policy could not be judged, so its figure may flatter it."
-    elif _above(earned, logged):
-        tone, headline = "good", f"The policy {does} better than what was logged."
-        advice = (
-            "Try it for a limited time under supervision, with the usual safety limits in place."
-        )
-    elif earned.high is not None and earned.high < logged:
-        tone, headline = "bad", f"The policy {does} worse than what was logged."
+    elif _above(earned, mark) and confirmed:
+        tone, headline = "good", f"The policy {does} better than {other}."
+        advice = "Try it under supervision, with the usual safety limits in place. "
+        advice += _advice(result, "better")
+    elif earned.high is not None and earned.high < mark:
+        tone, headline = "bad", f"The policy {does} worse than {other}."
         advice = "Do not deploy it. Train for longer, or check the target that it was given."
-    bars = [best._replace(label="The policy", note="")]
-    bars += [] if logged is None else [Bar("The logs", Interval(logged), logged=True)]
+    labels = ("The policy", "The logs") if finding.measured else ("The policy's gain", "No gain")
+    bars = [best._replace(label=labels[0], note="")]
+    bars += [] if mark is None else [Bar(labels[1], Interval(mark), logged=True)]
     entries = [x.entry for _, x in contest.members[best.label]]
     return Verdict(tone, headline, sentences, bars, advice, entries)
+
+
+def _measured(who: str, earned: Interval, unit: str, logged: float | None, place: str) -> list[str]:
+    beside = "." if logged is None else f", where the logs average {number(logged)}."
+    sure = f"The true figure is probably between {number(earned.low)} and {number(earned.high)}."
+    return [
+        f"{who} earned {number(earned.value)} {unit}{beside} Higher is better.",
+        *[sure] * bool(earned.bounds),
+        f"This was measured in a simulator ({place}).",
+    ]
+
+
+def _estimated(who: str, gain: Interval, unit: str, result: dict[str, Any]) -> list[str]:
+    return [
+        f"{who} is estimated to earn {number(abs(gain.value))} "
+        f"{'less' if gain.value < 0 else 'more'} {unit} than that controller, which averaged "
+        f"{number(result['logged_return'])}.",
+        f"The true gain is probably between {number(gain.low)} and {number(gain.high)}.",
+        "It has not been run on the real system.",
+        result.get("assumption") or "This assumes that the operators acted only on what is logged.",
+    ]
+
+
+def _advice(result: dict[str, Any], verdict: str) -> str:
+    """An estimate's own, if it came to that `verdict` too."""
+    return (result.get("verdict") == verdict and result["advice"]) or ""
 
 
 def _short(name: str) -> str:
@@ -157,7 +178,7 @@ def _bar(label: str, runs: list[tuple[Subject, Finding]]) -> Bar:
     asked = f"{first.asked}; " * bool(first.asked)
     if len(runs) == 1:
         played = f"95% over {len(first.entry.result.get('returns', ()))} episodes of one run"
-        basis = played if first.measured else "90%, from the model"
+        basis = played if first.measured else "90%, from the log"
         return Bar(label, first.earned, asked + basis)
     earned = mean_interval([finding.earned.value for _, finding in runs])
     if not first.measured:  # more seeds do not shrink the error of the model that judged them all
@@ -171,6 +192,7 @@ def _unjudged(subjects: list[Subject]) -> Verdict:
     if tried := next((x for subject in subjects if (x := subject.latest("estimate"))), None):
         headline = "These logs cannot tell how well the policy would do."
         advice = "Do not rely on it before it has been tried in a simulator or under supervision."
+        advice += " " + _advice(tried.result, "unclear")
         return Verdict("unsure", headline, [tried.result["reason"]], [], advice, [tried])
     sentences = ["Nothing has been measured yet that says how well it would do."]
     advice = "Make this report again with --data and your logs, or with --env and a simulator."

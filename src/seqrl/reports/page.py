@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
@@ -20,13 +20,17 @@ from seqrl.grids.outcome import SUMMARY
 from seqrl.policy.policy import paths_of
 from seqrl.reports import charts
 from seqrl.reports.findings import Bar, contests, number, overall, verdict
-from seqrl.reports.subjects import Subject, subjects_in
+from seqrl.reports.subjects import Subject, gain_in, subjects_in
 from seqrl.training.history import Entry, entry
 from seqrl.training.progress import say
 from seqrl.version import __version__
 
+if TYPE_CHECKING:
+    from seqrl.ope.estimation import Estimator
+
 MOST_SHOWN = 12  # sweeps and estimates, each
 CURVES = {"loss": "Training loss", "held_out_loss": "Held-out loss", "mean_return": "Mean return"}
+PULLS = 0.0, 0.25, 0.5, 0.75
 
 Folder = str | os.PathLike[str]
 
@@ -49,7 +53,7 @@ def report(
             `sweep` found for each.
         out: The page.
         env: Also score and sweep each run here.
-        data: Also estimate each run's return from this log. A path is read as that run's own was.
+        data: Also judge each run from this log. A path is read as that run's own was.
         methods: Classes of your own that the runs name. Only `env` and `data` need them.
         overwrite: Replace `out`.
         progress: Show progress on stderr. By default, only on a terminal.
@@ -73,7 +77,7 @@ def report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"number": number, "placed": _placed, "distinct": _distinct}
+    pages.filters |= {"number": number, "placed": _placed, "distinct": _distinct, "gain": gain_in}
     html = pages.get_template("page.html").render(
         verdict=conclusion,
         contests=found if len(subjects) > 1 else [],
@@ -81,6 +85,7 @@ def report(
         datasets=_datasets(subjects),
         sweeps=[(x, e) for x in subjects if (e := x.latest("sweep"))],
         estimates=[(x, e) for x in subjects if (e := x.latest("estimate"))],
+        explained=_explained(subjects),
         subjects=subjects,
         charts=charts,
         most=MOST_SHOWN,
@@ -117,6 +122,33 @@ def _measure(
             if chosen.task.outcomes and chosen.task.target_name in chosen.accepts:
                 results["sweep"] = sweep(chosen, env)
         subject.entries += [entry(k, command, "", x.model_dump()) for k, x in results.items() if x]
+    if estimator and (leader := _explained(subjects)):
+        _look_closer(leader, subjects, estimator, command)
+
+
+def _look_closer(
+    subject: Subject, subjects: list[Subject], estimator: "Estimator", command: str
+) -> None:
+    policy, own = subject.policy, subject.latest("estimate")
+    for pull in PULLS if own and own.result["pull"] else ():
+        result = estimator.estimate(policy.with_settings(critic_pull=pull).with_runtime("torch"))
+        subject.entries.append(
+            entry("estimate", command, "", result.model_dump() | {"default_request": False})
+        )
+    # The best of several estimates is partly the model's own error, so another model must agree.
+    leading = [x for x in contests(subjects)[:1] if not x.measured and len(x.bars) > 1]
+    if leading and own and own.result["verdict"] == "better":
+        say(f"Checking {subject.name} in another model", estimator.progress)
+        other = type(estimator)(data=estimator.data, progress=estimator.progress, seed=1)
+        result = other.estimate(policy)
+        subject.entries.append(entry("check", command, "", result.model_dump()))
+
+
+def _explained(subjects: list[Subject]) -> Subject | None:
+    """The run whose estimate is drawn: the best one, or else the first that has any curves."""
+    leaders = [x.leader[0] for x in contests(subjects)]
+    estimates = ((x, x.latest("estimate")) for x in (*leaders, *subjects))
+    return next((x for x, found in estimates if found and found.result.get("illustration")), None)
 
 
 def _datasets(subjects: list[Subject]) -> list[dict[str, Any]]:

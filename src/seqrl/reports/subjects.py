@@ -24,7 +24,10 @@ CELLS = "*/*/seed-*"
 
 
 class Finding(NamedTuple):
-    """The best evidence of what a policy earns, in the units of its task's targets."""
+    """The best evidence of what a policy earns, in the units of its task's targets.
+
+    Unless it was measured, that is the gain over the logging controller.
+    """
 
     earned: Interval
     measured: bool
@@ -102,10 +105,33 @@ class Subject:
             per = played.result["lengths"] if self.task.continuing else 1
             earned = mean_interval(np.divide(played.result["logged_returns"], per))
             return Finding(earned, True, played)
-        if (judged := self.latest("estimate")) and judged.result["interval"]:
-            earned = Interval(judged.result["estimated_return"], *judged.result["interval"])
-            return Finding(earned, False, judged)
+        if (judged := self.latest("estimate")) and (gain := gain_in(judged)):
+            return Finding(gain, False, judged)
         return None
+
+    @property
+    def gain_by_pull(self) -> dict[float, Interval | None]:
+        """From the estimates on the same data as the latest. A refused one has no gain."""
+        latest = self.latest("estimate")
+        own = (self._shareable(x) for x in self.entries if x.kind == "estimate")
+        alike = (
+            x
+            for x in own
+            if latest
+            and all(x.result[k] == latest.result[k] for k in ("data", "task", "logged_return"))
+        )
+        found = {x.result["pull"]: gain_in(x) for x in alike if x.result.get("pull") is not None}
+        return dict(sorted(found.items()))
+
+
+def gain_in(estimate: Entry) -> Interval | None:
+    result = estimate.result
+    if not result["interval"]:
+        return None
+    if "gain" not in result:  # it was stored before estimates were paired
+        returns = result["estimated_return"], *result["interval"]
+        return Interval(*(x - result["logged_return"] for x in returns))
+    return Interval(result["gain"], *result["gain_interval"])
 
 
 def subjects_in(given: Iterable[Path], methods: Sequence[Any] = ()) -> list[Subject]:

@@ -31,7 +31,7 @@ from seqrl.data.trees import Tree, dotted, mapped, nest, walk
 from seqrl.errors import SeqrlError
 
 SEEN = ("observations", "legal_actions")  # these may have a row for each episode's end too
-CHOSEN = ("actions", "probabilities", "log_probabilities")
+CHOSEN = ("actions", "probabilities", "log_probabilities", "dither")
 BY_ROW = (*SEEN, *CHOSEN, "next_observations", "rewards", "ids", "streams", "counters")
 
 
@@ -104,6 +104,7 @@ def split_rows(
         final_observations=mapped(lambda x: x[kept], finals),
         legal_actions=_side_by_side(steps.get("legal_actions")),
         probabilities=_probabilities(source, steps, declared.get("action_space")),
+        dither=steps.get("dither"),
         continuing=options.continuing,
         missing=options.missing,
         sentinels=options.sentinels,

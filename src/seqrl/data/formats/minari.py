@@ -32,7 +32,7 @@ from seqrl.errors import SeqrlError, missing_extra, newer_format
 METADATA = "metadata.json"
 MAIN_FILE = "main_data.hdf5"
 TUPLE_ITEM = "_index_"
-PROBABILITIES = "infos/action_prob"
+PROBABILITIES, DITHER = "infos/action_prob", "infos/dither"
 ROLES = {"observations": "observation_space", "actions": "action_space"}
 
 Episodes = tuple[list[int], Iterator[Mapping[str, Any]]]
@@ -44,6 +44,7 @@ class Extras(Facts):
     has_rewards: bool
     has_final_observations: bool
     has_probabilities: bool = False
+    has_dither: bool = False
 
 
 def recognises(source: Source) -> bool:
@@ -162,6 +163,8 @@ def _steps(
             fields["legal_actions"] = _masks(source, infos[key], actions, len(fields["rewards"]))
     if extras and extras.has_probabilities:
         fields["probabilities"] = source.load(episode[PROBABILITIES], PROBABILITIES)[:-1]
+    if extras and extras.has_dither:
+        fields["dither"] = source.load(episode[DITHER], DITHER)[:-1]
     return fields
 
 

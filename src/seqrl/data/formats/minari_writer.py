@@ -12,7 +12,7 @@ import numpy as np
 
 from seqrl.data.dataset import Dataset
 from seqrl.data.formats import minari_spaces
-from seqrl.data.formats.minari import MAIN_FILE, METADATA, PROBABILITIES, TUPLE_ITEM, Extras
+from seqrl.data.formats.minari import DITHER, MAIN_FILE, METADATA, PROBABILITIES, TUPLE_ITEM, Extras
 from seqrl.data.leaves import Leaf
 from seqrl.data.spaces import Space
 from seqrl.data.text import as_strings
@@ -55,6 +55,8 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
                 _write_with_end(episode, "infos/action_mask", data.legal_actions[start:end], True)
             if data.probabilities is not None:
                 _write_with_end(episode, PROBABILITIES, data.probabilities[start:end], 1)
+            if data.dither is not None:
+                _write_with_end(episode, DITHER, data.dither[start:end], 0)
             if out.error:
                 break
     if out.error:
@@ -64,6 +66,7 @@ def write_minari(data: Dataset, folder: Path, name: str) -> None:
         has_rewards=data.rewards is not None,
         has_final_observations=finals is not None,
         has_probabilities=data.probabilities is not None,
+        has_dither=data.dither is not None,
     )
     name = re.sub(r"[^-\w]", "_", name)
     images = any(leaf.kind == "image" for leaf in observation_space.leaves)

@@ -39,6 +39,7 @@ class Log:
     flags: Block | None = None
     following: Block | None = None
     probabilities: Block | None = None
+    dither: Block | None = None
     date_order: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -203,6 +204,7 @@ def _read(
         "flags": Block(list(roles.flags), "flag"),
         "following": Block([later for name, later in pairs if name in numbers], "number"),
         "probabilities": Block(roles.probabilities, "number", np.float64),
+        "dither": Block(roles.dither, "number"),
     }
     streams = [Block([name], "id", np.float64) for name in roles.streams]
     blocks = (*single.values(), *streams, *observations, *actions, *rewards, *more)

@@ -1,6 +1,6 @@
 """What a user can say about a table."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -28,6 +28,8 @@ class TableOptions(LogOptions):
     """This is true where a time limit ended an episode. The default is truncated."""
     probability_column: Names = None
     """This holds the probability of the logged action. The default is action_prob."""
+    dither_column: Names = None
+    """This holds a random amount that was added to an action on purpose. Give one for each."""
     categorical_columns: Names = None
     """These hold categories, even if they look like numbers."""
     ignore_columns: Names = None
@@ -69,8 +71,8 @@ class TableOptions(LogOptions):
     """Text files have this encoding. The default is UTF-8."""
     sheet: str | None = None
     """Read this sheet of a spreadsheet. The default is the largest table."""
-    hints: dict[str, str] = Field(default={}, exclude=True)
-    """No flag: an earlier log's decimal and date_order, for a file that does not show its own."""
+    hints: dict[str, Any] = Field(default={}, exclude=True)
+    """No flag: an earlier log's decimal, date_order and dither_column, for where they fit."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

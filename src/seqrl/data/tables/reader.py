@@ -34,7 +34,7 @@ from seqrl.data.tables.written import Schema, read_written
 from seqrl.data.trees import Tree
 from seqrl.errors import SeqrlError
 
-HINTS = ("decimal", "date_order")
+HINTS = ("decimal", "date_order", "dither_column")
 
 
 def read_table(source: Any, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> Dataset:
@@ -121,7 +121,7 @@ def _dataset(
 ) -> Dataset:
     last, final, roles, observed = episodes.last, episodes.final, log.roles, None
     if episodes.late_actions:
-        for block in filter(None, (*log.actions, log.probabilities)):
+        for block in filter(None, (*log.actions, log.probabilities, log.dither)):
             block.values = np.roll(block.values, -1, axis=0)
     if dropped.any():
         dropped = dropped if options.continuing else rest_of_episode(dropped, last)
@@ -145,7 +145,8 @@ def _dataset(
     elif options.action_type in ("continuous", "count"):
         raise SeqrlError("The actions are text, so not numbers. Leave out --action-type.")
     if options.resample is not None:
-        last = resample(log, last, reward, [x for x in log.actions if not x.coded], options)
+        means = [x for x in (*log.actions, log.dither) if x and not x.coded]
+        last = resample(log, last, reward, means, options)
         terminated = np.zeros(len(last), bool)
     if observed is None:
         observed = (*assemble(log.observations, roles.observations), None)
@@ -163,6 +164,7 @@ def _dataset(
         action_space=action_space,
         rewards=None if reward is None else reward.values,
         probabilities=_probabilities(log, actions, action_space, options),
+        dither=log.dither and log.dither.values,
         terminations=terminated,
         truncations=last & ~terminated,
         continuing=options.continuing,
@@ -210,6 +212,7 @@ def _reading(log: Log, source: Log, data: Dataset, given: TableOptions) -> Readi
         options["categorical_columns"] = categorical
     if numbers := [block for block in log.actions if not block.coded]:
         options["action_type"] = "count" if numbers[0].whole else "continuous"
+    options |= {"dither_column": roles.dither} if roles.dither else {}
     found = {"date_order": source.date_order, "decimal": source.rows.decimal}
     options = given.hints | {name: x for name, x in found.items() if x} | options
     step, last = None, data.terminations | data.truncations

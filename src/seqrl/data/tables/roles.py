@@ -43,6 +43,7 @@ class Roles:
     """The next observation of each of `observations`."""
     probabilities: list[str] = field(default_factory=list)
     logarithms: bool = False
+    dither: list[str] = field(default_factory=list)
     streams: list[str] = field(default_factory=list)
     """Those that may tell machines apart."""
     unused: list[str] = field(default_factory=list)
@@ -57,6 +58,7 @@ def find_roles(table: Table, finder: Finder) -> Roles:
     taken = {*order.episode, *order.time, *order.counter, *roles.flags, *finder.ignored}
     find_choices(finder, roles, taken)
     used = taken | {*roles.reward, *roles.actions, *roles.following, *roles.probabilities}
+    used |= set(roles.dither)
     others = [name for name in finder.keys if name not in used and table.has(name)]
     roles.streams = stream_columns(table, others, set(roles.observations))
     used |= set(roles.observations)
@@ -82,7 +84,9 @@ def find_choices(finder: Finder, roles: Roles, taken: set[str]) -> None:
     roles.probabilities = finder.given("probability_column") or finder.usual("probabilities")
     if not roles.probabilities:
         roles.probabilities, roles.logarithms = finder.usual("log_probabilities"), True
-    taken = taken | set(roles.probabilities)
+    earlier = [x for name in options.hints.get("dither_column", ()) for x in finder.named(name)]
+    roles.dither = earlier if (given := finder.given("dither_column")) is None else given
+    taken = taken | {*roles.probabilities, *roles.dither}
     words = {name: fields.plain(name) for name in finder.keys}
     about = {x for x, y in words.items() if fields.ABOUT_THE_ACTION.search(y)}
     about |= {x for x, y in words.items() if OTHER_STEPS.search(y)}
@@ -97,6 +101,11 @@ def find_choices(finder: Finder, roles: Roles, taken: set[str]) -> None:
         raise SeqrlError(
             f"{listed(both)} cannot be both observation and action: a policy would see its own "
             "answer. Take it out of --observation-columns or --action-columns."
+        )
+    if both := sorted({*seen, *roles.actions} & set(roles.dither)):
+        raise SeqrlError(
+            f"{listed(both)} cannot be dither and also an observation or action. The action is "
+            "what was applied, and the dither is a column of its own, which a policy does not see."
         )
     others = finder.keys.keys() - {*taken, *named, *roles.actions}
     roles.observations, roles.following = _apart_from_next(seen, others)

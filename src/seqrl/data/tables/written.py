@@ -62,6 +62,7 @@ class Schema(Facts):
                 categorical += [name for name, count in counts if count]
         defaults["categorical_columns"] = categorical
         defaults["action_type"] = None if all(self.action_space.categories) else "continuous"
+        defaults["dither_column"] = self.columns.get("dither") or None
         defaults["sentinels"] = ()
         unset = {name: x for name, x in defaults.items() if getattr(options, name) is None}
         return options.replace(**unset, continuing=options.continuing or self.continuing)
@@ -106,7 +107,8 @@ def read_written(tables: Sequence[Table], schema: Schema, options: TableOptions)
     observations = _blocks(schema.observation_space, names["observation"])
     actions = _blocks(schema.action_space, names["action"])
     chances = [Block(x, "number", np.float64) for x in [names.get("probability")] if x]
-    rows = scan(tables, [marks, *rewards, *chances, *observations, *actions], ".")
+    dither = [Block(x, "number") for x in [names.get("dither")] if x]
+    rows = scan(tables, [marks, *rewards, *chances, *dither, *observations, *actions], ".")
     _, steps, terminated, truncated = marks.values.T
     last = terminated + truncated > 0
     expected = np.append(0, np.where(last, 0, steps + 1))
@@ -125,6 +127,7 @@ def read_written(tables: Sequence[Table], schema: Schema, options: TableOptions)
         actions=_tree(actions, schema.action_space),
         rewards=rewards[0].values.astype(schema.reward_dtype, copy=False) if rewards else None,
         probabilities=chances[0].values if chances else None,
+        dither=dither[0].values if dither else None,
         terminations=terminated,
         truncations=truncated,
         final_observations=finals,
@@ -149,6 +152,9 @@ def _schema_of(data: Dataset) -> Schema:
         "action": data.action_space.names("action"),
         **{mark: [] if mark == "reward" and data.rewards is None else [mark] for mark in MARKS},
         "probability": [] if data.probabilities is None else ["action_prob"],
+        "dither": [
+            f"dither_{i}" for i in range(0 if data.dither is None else data.dither.shape[1])
+        ],
         "final": [] if data.final_observations is None else [FINAL + name for name in observed],
     }
     for what, present in (
@@ -181,6 +187,7 @@ def _cells(data: Dataset, schema: Schema, first: int, stop: int) -> dict[str, An
         "action": _flat(acted, [x[first:stop] for x in data.action_arrays]),
         "reward": [] if data.rewards is None else [_storable(data.rewards[first:stop])],
         "probability": [] if data.probabilities is None else [data.probabilities[first:stop]],
+        "dither": [] if data.dither is None else list(data.dither[first:stop].T),
         "terminated": [last & terminated],
         "truncated": [last & ~terminated],
     }

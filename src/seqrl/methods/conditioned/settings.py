@@ -27,7 +27,6 @@ PAPER_RETURN: dict[str, Any] = {
     "baseline": False,
     "favour": 0.0,
     "luck": False,
-    "critic_discount": 0.99,
 }
 
 

@@ -22,6 +22,8 @@ LANES, HORIZON = 96, 8  # episodes in an update, and their steps; with delays, h
 CARRIED = 0.7  # the share of the episodes that go on in the next update
 LAMBDA = 0.9
 EXPLORATION = 0.05  # in deviations of the logged actions
+DOUBTFUL = 0.03  # the share of steps in doubt, above which the penalty for doubt grows
+ADAPTATION = 0.01  # the rate at which it does
 # In deviations of the reward, for one step:
 TETHER = 0.002  # an action that is one deviation from imitation
 DOUBT = 0.1  # each multiple by which disagreement exceeds the usual
@@ -35,6 +37,7 @@ class FromModel(Improver):
         vars(self)["world"], log = world, world.log
         self.context = policy.sampler.context
         self.width = round(LANES * world.affordable)
+        self.caution: Tensor = nn.Buffer(torch.tensor(DOUBT))
         self.lanes = nn.Module()
         for name, x in self.fresh(self.width)._asdict().items():
             self.lanes.register_buffer(name, x, persistent=False)
@@ -57,7 +60,7 @@ class FromModel(Improver):
         conditions, device = self.policy.automatic(windows), scene.states.device
         members = torch.randint(world.count, (count,), device=device)
         nudges = torch.zeros(horizon, count, len(self.spread), device=device, requires_grad=True)
-        moments, taken, rewards, lasting = [], [], [], []
+        moments, taken, rewards, lasting, doubts = [], [], [], [], []
         for nudge in nudges:
             moments.append(moment := self.moment(scene, conditions))
             means, scores = self.explore(moment)
@@ -65,9 +68,10 @@ class FromModel(Improver):
             scene, reward, ending, doubt = world.step(
                 scene, actions, members, world.draw_luck(count)
             )
-            penalty = DOUBT * (doubt - 1).relu() + STRAYING * log.excess(scene.states[:, -1])
+            penalty = self.caution * (doubt - 1).relu() + STRAYING * log.excess(scene.states[:, -1])
             rewards.append(reward - log.reward_spread * penalty)
             lasting.append(1 - ending)
+            doubts.append(doubt.detach())
 
         carried = critic.discount * torch.stack(lasting)  # [H, n]
         earned = (torch.stack(rewards) + critic.centre * (carried - 1)) / critic.scale
@@ -84,6 +88,9 @@ class FromModel(Improver):
                 horizon, count
             )
             targets = _lambda_returns(earned, carried, values).flatten()
+            doubted = (torch.cat(doubts) > 1).float().mean()
+            change = (ADAPTATION * (doubted / DOUBTFUL - 1).clamp(max=3)).exp()
+            self.caution = (self.caution * change).clamp(DOUBT, 100 * DOUBT)
             self.carry(scene, reached[-1] / critic.discount**horizon)
         imitated, pulled = self.predict(moment, 0), self.predict(moment, 1)
         pushes = slopes * self.spread - 2 * TETHER * (pulled.means - imitated.means) / self.spread
@@ -104,6 +111,7 @@ class FromModel(Improver):
             loss = loss + critic.advantage_loss(opinion, chosen, targets - values)
         term = self.pull_loss(moment, imitated, pulled, pushes, opinion)
         metrics = {"td_error": td_error, "imagined_reward": torch.stack(rewards).detach().mean()}
+        metrics |= {"doubted": doubted, "caution": self.caution}
         return loss + (term - term.detach()), metrics
 
     @torch.no_grad()

@@ -29,7 +29,8 @@ from seqrl.nn.sampling import gumbel
 WIDTH, LAYERS = 48, 4
 TRANSITIONS, ENDINGS = 256, 16  # in an update
 WIDE, FEWEST_TRANSITIONS = 500, 32  # past this many features in a step, an update takes fewer
-LEARNING_RATE, WEIGHT_DECAY = 3e-2, 0.02
+LEARNING_RATE = 3e-2
+PRIOR_STEPS, DECAYS = 4000, (0.02, 0.3)  # weight decay is a prior, which more steps outweigh
 DEGREES = 4  # of Student's t, under which a rare jump does not swamp the fit
 REWARD_WEIGHT = 2.0  # beside one feature
 ERRORS = 4096  # held-out errors that noise is drawn from
@@ -64,6 +65,7 @@ class WorldModel(Trainable):
     def __init__(self, log: Logbook, members: int, fold: int) -> None:
         super().__init__()
         self.log, self.count, self.fold = log, members, fold
+        self.weight_decay = min(max(PRIOR_STEPS / log.data.steps, DECAYS[0]), DECAYS[1])
         self.affordable = share = max(
             min(1, WIDE / log.step_size), FEWEST_TRANSITIONS / TRANSITIONS
         )
@@ -74,10 +76,12 @@ class WorldModel(Trainable):
         self.unseen = unseen[:: -(-len(unseen) // self.chunk)]
         ends = log.sampler.ends[log.transitions.terminated] - 1
         self.endings = ends[torch.isin(ends, self.rows)]
+        self.margin = self.ending_draws // 2 * bool(len(self.endings))
         size, self.given = log.encode.continuous_size, log.exogenous.nonzero()[:, 0]
         self.predicted = F.pad(~log.exogenous[:size] & (log.per_pace > 0), (0, 1), value=True)
         self.sizes = [size + 1, size + 1, sum(log.encode.counts), 1]
         inputs = log.encode.size + log.encode_action.size + len(self.given) + history.WIDTH
+        inputs += log.hunches.shape[1]
         self.history = history.History(log)
         self.members = Ensemble(members, inputs, sum(self.sizes), WIDTH, LAYERS)
         self.recalls = nn.Buffer(torch.ones((), dtype=torch.bool))
@@ -86,26 +90,28 @@ class WorldModel(Trainable):
         self.usual_doubt = nn.Buffer(torch.ones(()))
 
     def forward(
-        self, scene: Scene, actions: Tensor, upcoming: Tensor, recalled: Tensor | None = None
+        self, scene: Scene, actions: Tensor, upcoming: Tensor, recalled: int | None = None
     ) -> Guess:
-        """Only the exogenous features of the `upcoming` states are read. `recalled` [n, 1] says
-        which rows are shown their history."""
+        """Only the exogenous features of the `upcoming` states are read. The first `recalled` rows
+        are shown their history: by default all, if it has been found to help."""
         log, now = self.log, scene.states[:, -1]
-        if recalled is None and not self.recalls:
-            past = now.new_zeros(len(now), history.WIDTH)
-        else:
-            past = self.history(log, scene) * (1 if recalled is None else recalled)
+        recalled = len(now) * bool(self.recalls) if recalled is None else recalled
+        past = now.new_zeros(len(now) - recalled, history.WIDTH)
+        if recalled:
+            past = torch.cat([self.history(log, scene.first(recalled)), past])
         news = (upcoming - now).index_select(1, self.given)
-        x = torch.cat([now, log.encode_action(actions), news, past], dim=-1)
+        x = torch.cat(
+            [now, log.encode_action(actions), news, past, log.hunches_at(scene.rows)], dim=-1
+        )
         outputs = self.members(x.expand(self.count, -1, -1))
         means, scales, logits, ending = outputs.split(self.sizes, dim=-1)
-        return Guess(means, 3 * scales.tanh() - 2, logits, ending[..., 0])
+        return Guess(means, log_scales_of(scales, 3), logits, ending[..., 0])
 
     def sample(self) -> Batch:
-        """The last few are terminations, which are too rare to leave to chance."""
+        """The first and last few are terminations, which are too rare to leave to chance."""
         pools = [(self.rows, self.fair_draws), (self.endings, self.ending_draws)]
         rows = [x[torch.randint(len(x), (n,), device=x.device)] for x, n in pools if len(x)]
-        return self.batch(torch.cat(rows))
+        return self.batch(torch.cat(rows).roll(self.margin))
 
     def batch(self, rows: Tensor) -> Batch:
         return Batch(self.log.scene(rows), self.log.transitions.gather(rows))
@@ -114,9 +120,9 @@ class WorldModel(Trainable):
         scene, steps = batch
         # A controller's past can give its action away, and so hide what that action did. Half of
         # the rows are fitted without it, and `finish` keeps it only if it helps.
-        recalled = torch.rand_like(scene.states[:, -1, :1]) < 0.5
-        guess, fair = self.guess(batch, recalled), slice(self.fair_draws)
-        skipped = (self.fold + 1 + torch.arange(self.count, device=recalled.device)) % FOLDS
+        guess = self.guess(batch, len(scene.rows) // 2)
+        fair = slice(self.margin, self.margin + self.fair_draws)
+        skipped = (self.fold + 1 + torch.arange(self.count, device=scene.steps.device)) % FOLDS
         own = self.log.sampler.take(self.log.folds, scene.rows) != skipped[:, None]  # [M, n]
         ended = steps.terminations.float().expand_as(guess.ending)
         ending = F.binary_cross_entropy_with_logits(guess.ending, ended, own.float())
@@ -126,7 +132,7 @@ class WorldModel(Trainable):
         losses = (weights * self.surprise(batch, guess)).sum(-1) * own
         return ending + losses[:, fair].mean() / self.predicted.sum().sqrt(), {}
 
-    def guess(self, batch: Batch, recalled: Tensor | None = None) -> Guess:
+    def guess(self, batch: Batch, recalled: int | None = None) -> Guess:
         upcoming = self.log.encode(batch.transitions.next_observations)
         return self(batch.scene, batch.transitions.actions, upcoming, recalled)
 
@@ -155,13 +161,12 @@ class WorldModel(Trainable):
         return torch.cat(parts, dim=-1)
 
     def phases(self) -> list[Phase]:
-        return [helper_phase(self.loss, {self: LEARNING_RATE}, WEIGHT_DECAY)]
+        return [helper_phase(self.loss, {self: LEARNING_RATE}, self.weight_decay)]
 
     @torch.no_grad()
     def finish(self) -> None:
         batch = self.batch(self.unseen)
-        flags = torch.ones_like(batch.scene.states[:, -1, :1])
-        blind, seeing = (self.surprise(batch, self.guess(batch, x * flags)) for x in (0, 1))
+        blind, seeing = (self.surprise(batch, self.guess(batch, x)) for x in (0, len(self.unseen)))
         gains = (blind - seeing).clamp(-5, 5).mean((0, 1))
         self.recalls.fill_(bool(gains.max() > WORTH_RECALLING and gains.sum() > 0))
         guess, observed = self.guess(batch), batch.transitions.observed
@@ -211,3 +216,9 @@ class WorldModel(Trainable):
             ending=(ending - math.log1p(oversampling)).sigmoid() * bool(len(self.endings)),
             doubt=self.disagreement(guess) / self.usual_doubt,
         )
+
+
+def log_scales_of(outputs: Tensor, reach: float) -> Tensor:
+    """Within `reach` of −2. At the top a tanh passes no gradient, so that a scale which got there
+    early in training would stay. So it leaks there."""
+    return reach * outputs.tanh() - 2 + 0.05 * outputs.relu()

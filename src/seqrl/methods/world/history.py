@@ -15,7 +15,9 @@ class History(nn.Module):
 
     def __init__(self, log: Logbook) -> None:
         super().__init__()
-        self.embed = nn.Linear(log.encode.size + log.encode_action.size, WIDTH)
+        self.embed = nn.Linear(
+            log.encode.size + log.encode_action.size + log.hunches.shape[1], WIDTH
+        )
         self.backbone = Stack(
             Shape(WIDTH, 1, 1, HISTORY, 1, 2, "gelu", 0.0, 1e-5), MIXERS["convolution"]
         )
@@ -25,7 +27,10 @@ class History(nn.Module):
         states, size = scene.states[:, -HISTORY - 1 :], len(log.pace)
         changes = (states[:, 1:, :size] - states[:, :-1, :size]) * log.per_pace
         actions = log.encode_action(scene.actions[:, -HISTORY:])
-        tokens = torch.cat([changes.clamp(-WILDEST, WILDEST), states[:, :-1, size:], actions], -1)
-        mask = scene.steps[:, None] >= torch.arange(HISTORY, 0, -1, device=tokens.device)
+        ago = torch.arange(HISTORY, 0, -1, device=scene.rows.device)
+        hunches = log.hunches_at(scene.rows[:, None] - ago)
+        changes = changes.clamp(-WILDEST, WILDEST)
+        tokens = torch.cat([changes, states[:, :-1, size:], actions, hunches], dim=-1)
+        mask = scene.steps[:, None] >= ago.to(tokens.device)
         tokens = self.embed(tokens * mask[..., None])
         return self.backbone(tokens, mask, None, slice(-1, None))[0][:, 0].float()

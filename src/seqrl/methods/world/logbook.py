@@ -14,6 +14,7 @@ from seqrl.data.predictability import fixed_actions
 from seqrl.data.sizes import check_features, step_numbers, thinned
 from seqrl.data.task import Statistics
 from seqrl.data.windows import TransitionSampler, WindowSampler
+from seqrl.methods.world.hunches import Dither
 from seqrl.nn.baseline import CONTROLLED, Baseline, unexplained
 from seqrl.nn.encoders import VectorEncoder, constant
 
@@ -33,6 +34,9 @@ class Scene(NamedTuple):
     actions: Tensor  # [n, K, A] in raw units; each led from one state to the next
     steps: Tensor  # [n], taken in the episode so far
     rows: Tensor  # [n], where in the log the present step's disturbances come from
+
+    def first(self, count: int) -> "Scene":
+        return Scene(*(x[:count] for x in self))
 
     def then(self, actions: Tensor, states: Tensor, rows: Tensor) -> "Scene":
         return Scene(
@@ -61,6 +65,9 @@ class Logbook(nn.Module):
         self.sampler = sampler = WindowSampler(data, 1, 1, device)
         self.transitions = TransitionSampler(sampler, data, data.rewards.astype(np.float32))
         self.folds = sampler.tensor(folds_of(data))
+        usable = data.dither is not None and not (dither := Dither(data)).problem
+        hunches = dither.hunches() if usable else np.zeros((data.steps, 0), np.float32)
+        self.hunches = sampler.tensor(hunches)
         self.sample_rows = sampler.tensor(thinned(data.some_rows(), self.step_size))
 
         batch, size = self.transitions.gather(self.sample_rows), self.encode.continuous_size
@@ -99,6 +106,10 @@ class Logbook(nn.Module):
         earlier = earlier.maximum(starts[:, None])
         steps = (rows - starts).to(sampler.device)
         return Scene(self.states(earlier), sampler.actions_at(earlier)[:, :-1], steps, rows)
+
+    def hunches_at(self, rows: Tensor) -> Tensor:
+        """[..., H] What the operators went by beside the observation, if a dither reveals it."""
+        return self.sampler.take(self.hunches, rows.clamp(min=0))
 
     def excess(self, states: Tensor) -> Tensor:
         """[n] How far `states` are beyond the logged range, in standard deviations."""
@@ -150,7 +161,7 @@ def obstacle(data: Dataset) -> str | None:
             f"The observation has {count:,} categories in all, and a model of the task can "
             f"predict {MOST_CATEGORIES:,}. Leave out columns such as ids."
         )
-    return too_short(data)
+    return too_short(data) or (None if data.dither is None else Dither(data).problem)
 
 
 def too_short(data: Dataset) -> str | None:
@@ -166,6 +177,6 @@ def without_variety(data: Dataset) -> str | None:
     if fixed := fixed_actions(data):
         return (
             f"In this log, {', '.join(fixed[:5])} always follows from the observation, so it never "
-            "shows what other choices would earn. Log some variety."
+            "shows what other choices would earn."
         )
     return None

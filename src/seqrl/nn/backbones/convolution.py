@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from seqrl.nn.backbones.stack import Mixer, Shape, with_history
 
+LAST = slice(-1, None)
+
 
 class Convolution(Mixer):
     """Each kind of token (return, state, action) has its own filters."""
@@ -21,6 +23,10 @@ class Convolution(Mixer):
         self, x: Tensor, mask: Tensor | None, memory: Tensor | None, wanted: slice
     ) -> tuple[Tensor, Tensor]:
         count = x.shape[1]
+        if wanted == LAST and count >= self.span:  # nothing to remember, and nothing to gather
+            seen = (x if mask is None else x * mask[..., None])[:, count - self.span :]
+            mixed = (seen * self.filters[0].to(x.dtype)).sum(1, keepdim=True)
+            return mixed + self.bias[0].to(x.dtype), seen[:, 1:]
         seen = with_history(x, mask, memory, self.span - 1)
         # Counted from the end, since a window always ends on a state token.
         kinds = torch.arange(count - 1, -1, -1, device=x.device)[wanted] % len(self.filters)
