@@ -1,9 +1,5 @@
-"""Six policies for each log, with their true gains, for `verdicts.py`. They are kept.
+"""Six policies for each log, with their true gains, for `verdicts.py`. They are kept."""
 
-python benchmarks/judged_policies.py dmsd --seed 100
-"""
-
-import argparse
 import json
 
 import numpy as np
@@ -79,11 +75,3 @@ def policies_of(name, seed):
             truth.write_text(json.dumps(true_gain(name, data, policy, seed)))
         found[label] = policy, json.loads(truth.read_text())
     return data, found
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("log", choices=LOGS)
-    parser.add_argument("--seed", type=int, required=True)
-    args = parser.parse_args()
-    print(json.dumps({k: x[1] for k, x in policies_of(args.log, args.seed)[1].items()}))

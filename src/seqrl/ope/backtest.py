@@ -9,10 +9,10 @@ from torch import Tensor
 from seqrl.data.holdout import FOLDS
 from seqrl.methods import recipe
 from seqrl.methods.world.logbook import Scene
+from seqrl.ope.comparison import CREDIT
 from seqrl.ope.judge import MEMBERS, Judge
 
 STEPS, FEWEST_STRETCHES = 25_000, 32  # in all stretches
-CREDIT = 0.3  # how far from the truth a model's effects are expected to be, as a share of them
 
 
 class Backtest(NamedTuple):

@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 ONE_SIDE = 0.95  # of a 90% interval
 NORMAL = 1.645  # standard errors to it
 MOSTLY_KNOWN = 0.25  # the largest share of its steps that a better policy may spend off the log
+CREDIT = 0.3  # how far from the truth a model's effects are expected to be, as a share of them
 MOST_UNDERRATED = 3.0  # the largest factor by which a model is thought to understate an effect
 
 
@@ -53,8 +54,8 @@ class Comparison(NamedTuple):
     def gain(self, player: int) -> Gain:
         """Over the first player. The low end has no credit for what is earned beyond the log."""
         record = self.record
-        # Errors grow as a policy goes further, but more slowly, since a model has some structure.
-        growth = 1.0 if self.distances is None else max(1.0, float(self.distances[player])) ** 0.5
+        distance = 1.0 if self.distances is None else max(1.0, float(self.distances[player]))
+        growth = distance**0.5  # of errors, which is slower since a model has some structure
         unseen = NORMAL * record.resolution * growth
 
         def over(others: np.ndarray | float, *margins: float) -> Gain:
@@ -73,9 +74,12 @@ class Comparison(NamedTuple):
             shift = np.sign(shift) * max(0, abs(shift) - luck)
             gain = gain.covering(Gain(*(x + shift for x in gain)))
         slope, error = record.slope
-        least, most = min(1, slope - NORMAL * error), max(1, slope + NORMAL * error)
-        factors = least**growth if least > 0 else max(least, -1), min(most**growth, MOST_UNDERRATED)
-        ends = np.outer(factors, [gain.low, gain.high])
+        least = min(1, slope - NORMAL * error)
+        least = least**growth if least > 0 else max(least, -1)
+        # Networks flatten out beyond their data, where no backtest can vouch for them.
+        errors = distance * error, distance * (slope - 1), CREDIT * (1 - 1 / distance)
+        most = min(1 + NORMAL * float(np.linalg.norm(errors)), MOST_UNDERRATED)
+        ends = np.outer([least, most], [gain.low, gain.high])
         return Gain(gain.mean, float(ends.min()), float(ends.max()))
 
     def is_ahead(self, player: int, over: int) -> bool:
