@@ -39,6 +39,7 @@ def test_the_mlflow_example_logs_each_report(tmp_path, monkeypatch, no_onnx):
     assert Path(mlflow.log_artifacts.call_args.args[0], "config.json").exists()
 
 
+@pytest.mark.slow
 def test_a_method_of_ones_own_runs_in_a_grid_and_a_report(tmp_path, cli):
     main = f"runpy.run_path({own_method.__file__!r})['main']"
     script = f"import runpy; {main}({str(tmp_path)!r}, 100, 150, [0])"

@@ -126,6 +126,13 @@ def test_datasets_of_version_2_open_whole(name):
     assert data.fingerprint.startswith("98b6be7078a8e79b")
 
 
+@pytest.mark.parametrize("name", ["log", "log.parquet"])
+def test_datasets_of_version_3_open_whole(name):
+    data = seqrl.load_dataset(STORED / "version-3" / name)
+    assert data.lengths.tolist() == [3, 3] and data.actions[:3, 0].tolist() == [0.5, 1.5, 2.5]
+    assert data.dither[:, 0].tolist() == [0, 0.25, 0.5, 0.75, 1, 1.25]
+
+
 def test_a_newer_version_is_refused(tmp_path):
     def raised(name, file, inside=None):
         path = shutil.copytree(STORED / name, tmp_path / name) / file

@@ -39,6 +39,8 @@ def test_it_is_saved_cut_and_joined(frame, tmp_path, name):
     again = seqrl.load_dataset(tmp_path / name)
     assert again.fingerprint == data.fingerprint != data.replace(dither=None).fingerprint
     both = seqrl.Dataset.concatenate([again, data.stretches(np.array([4]), np.array([6]))])
+    plain = seqrl.Dataset.concatenate([data.replace(dither=None), data])
+    assert plain.dither[:, 0].tolist() == [0] * 12 + data.dither[:, 0].tolist()
     assert both.dither[:, 0].tolist() == [*data.dither[:, 0], 0.5, 0.625]
 
 

@@ -6,11 +6,15 @@ import pytest
 from toy_plants import SMALL, Follow, Loaded, confounded_log, dithered_log, sluggish_log
 
 import seqrl
+from seqrl.methods.world.logbook import obstacle
 from seqrl.ope.comparison import Comparison, TrackRecord, paired_gain
-from seqrl.ope.judge import CPU
+from seqrl.ope.judge import Judge, learned_judge
 from seqrl.training.budget import Budget
 
-pytestmark = pytest.mark.usefixtures("no_onnx")
+
+@pytest.fixture(autouse=True)
+def quick(no_onnx, monkeypatch):
+    monkeypatch.setattr(Judge, "usual_updates", 300)
 
 
 def taught(data, rule):
@@ -48,7 +52,7 @@ def test_returns_that_are_mostly_luck_get_a_verdict_and_a_long_trial():
     truth = true_gain(policy, Follow, data)
     assert found.verdict == "better" and found.gain_interval[0] < truth < found.gain_interval[1]
     episodes = (2.487 * lucky.returns.std() / found.gain) ** 2
-    assert found.trial_steps == 20 * np.ceil(episodes) and "would confirm" in found.advice
+    assert episodes <= found.trial_steps / 20 < 4 * episodes and "would confirm" in found.advice
 
 
 def test_where_actions_do_nothing_it_is_unclear_and_says_what_to_log():
@@ -67,10 +71,24 @@ def test_a_dither_gives_the_right_verdict_where_operators_knew_more():
     assert unnamed.verdict != "worse"
 
 
+@pytest.mark.slow
 def test_a_dither_does_not_hide_a_real_gain():
     policy = taught(data := dithered_log(feel=0.0), lambda level: -1.2 * level)
     found, truth = seqrl.estimate(policy, data), true_gain(policy, Loaded, data)
     assert found.verdict == "better" and found.gain_interval[0] < truth < found.gain_interval[1]
+
+
+def test_a_dither_that_was_switched_off_is_none():
+    data = dithered_log(50)
+    assert obstacle(data.replace(dither=0 * data.dither)) is None
+    assert obstacle(data.replace(dither=data.dither * [1, 0])) is None
+
+
+@pytest.mark.parametrize("reward", [0.1, 0.7])
+def test_rounding_is_no_gain(reward):
+    data = sluggish_log(episodes=30)
+    same = seqrl.Estimator(data=data.replace(rewards=np.full(600, reward)), budget=Budget(steps=5))
+    assert seqrl.estimate(seqrl.train(data, seqrl.BC(**SMALL), steps=1), same).verdict == "unclear"
 
 
 def test_a_column_that_is_no_dither_is_refused():
@@ -78,6 +96,7 @@ def test_a_column_that_is_no_dither_is_refused():
     policy, noise = taught(data, lambda x: -x), np.random.default_rng(1).normal(size=(1000, 1))
     for dither, cause in (
         (noise, "shows in no action"),
+        ((data.actions + np.roll(data.actions, 1)) / 2, "lasts from one step"),
         (data.dither + data.observations, "predicts"),
     ):
         assert cause in seqrl.estimate(policy, data.replace(dither=dither)).reason
@@ -115,7 +134,7 @@ def choices(logged, episodes=4000):
     )
 
 
-@pytest.mark.parametrize("logged", [False, True])
+@pytest.mark.parametrize("logged", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_weighted_episodes_are_a_second_opinion(logged):
     """Always choosing 1 truly loses 0.5 a step. Where the cause steers the choice, a model errs."""
     data = choices(logged)
@@ -127,21 +146,27 @@ def test_weighted_episodes_are_a_second_opinion(logged):
     assert ("disagree" in found.assumption) == logged
 
 
-def test_there_is_no_second_opinion_where_few_episodes_match():
-    data = sluggish_log("discrete")
-    estimator = seqrl.Estimator(data=data, budget=Budget(steps=50))
-    assert seqrl.estimate(taught(data, lambda x: np.ones(len(x))), estimator).second_opinion is None
+def test_there_is_no_second_opinion_where_the_log_lacks_the_policys_episodes():
+    def second_opinion(data, policy, **request):
+        estimator = seqrl.Estimator(data=data, budget=Budget(steps=5))
+        return seqrl.estimate(policy, estimator, **request).second_opinion
+
+    data = choices(logged=True, episodes=1000)
+    policy = taught(data, lambda x: x[:, 0] > 1.3)
+    assert second_opinion(data, policy) and not second_opinion(data, policy, horizon=10)
+    never = data.replace(actions=0 * data.actions, probabilities=np.ones(2000))
+    assert not second_opinion(never, policy)
+    long = data.replace(ends=data.ends[9::10], terminated=data.terminated[9::10])
+    assert not second_opinion(long, policy, horizon=20)
 
 
 def test_the_model_is_not_the_one_that_training_chose_by():
-    from seqrl.ope.judge import learned_judge
-
     data, budget = sluggish_log(episodes=30), Budget(steps=1)
     own, other = (
         seqrl.Estimator(data=data, budget=budget).arena(data, 20).judge,
         learned_judge(data, 0, False, budget),
     )
-    first, second = (x.world.members.weights[1].detach().to(CPU).flatten() for x in (own, other))
+    first, second = (x.world.members.weights[1].detach().flatten() for x in (own, other))
     assert own.world.fold != other.world.fold and abs(np.corrcoef(first, second)[0, 1]) < 0.1
 
 

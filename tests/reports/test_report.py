@@ -171,7 +171,9 @@ def test_from_a_log_it_leads_with_the_verdict_and_shows_why(tmp_path, no_onnx):
         assert f'alt="{chart}' in page
 
 
-def test_an_estimate_that_an_earlier_release_stored_is_shown(tank_run, tmp_path, cli):
+def test_an_estimate_that_an_earlier_release_stored_is_listed_and_gives_no_verdict(
+    tank_run, tmp_path, cli
+):
     run = shutil.copytree(tank_run[0], tmp_path / "run", ignore=shutil.ignore_patterns("results*"))
     cli.json("eval", run, "--data", tank_run[1])
     stored = json.loads((run / "results.jsonl").read_text())
@@ -182,5 +184,5 @@ def test_an_estimate_that_an_earlier_release_stored_is_shown(tank_run, tmp_path,
         del stored["result"][name]
     stored["result"] |= {"estimated_return": 7.0, "interval": [6.0, 9.0], "logged_return": 10.0}
     (run / "results.jsonl").write_text(json.dumps(stored) + "\n")
-    assert "worse" in seqrl.report(run, tmp_path / "page.html")
-    assert "3.00 less" in (tmp_path / "page.html").read_text("utf-8")
+    assert "not yet judged" in seqrl.report(run, tmp_path / "page.html")
+    assert "(6.00 to 9.00)" in (tmp_path / "page.html").read_text("utf-8")

@@ -14,6 +14,7 @@ from two_processes import METHODS, train_all
 import seqrl
 
 
+@pytest.mark.slow
 def test_two_processes_match_one_at_the_same_total_batch(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

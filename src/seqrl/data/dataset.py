@@ -15,7 +15,7 @@ import numpy as np
 from seqrl.data.arrays import as_arrays, as_column, as_dither, common_length, episode_ends, shaped
 from seqrl.data.chunking import chunks, flags_at, rows_of
 from seqrl.data.cleaning import cleaned, has_gaps
-from seqrl.data.joining import JointSpace, end_to_end, joint_reading
+from seqrl.data.joining import JointSpace, end_to_end, joint_dither, joint_reading
 from seqrl.data.leaves import LARGEST_VALUE
 from seqrl.data.masks import check_legal
 from seqrl.data.reading import Reading
@@ -154,14 +154,9 @@ class Dataset:
         parts = [datasets] if isinstance(datasets, Dataset) else list(datasets)
         if not parts or not all(isinstance(x, Dataset) for x in parts):
             raise SeqrlError("Give a list of datasets. Open each file with seqrl.load_dataset.")
-        wide = max(0 if x.dither is None else x.dither.shape[1] for x in parts)
         for fact, values in (
             ("has rewards", [x.rewards is not None for x in parts]),
             ("is of a task that never ends", [x.continuing for x in parts]),
-            (
-                "has more columns of dither",
-                [x.dither is None or x.dither.shape[1] == wide for x in parts],
-            ),
             ("has D4RL's own Adroit rewards", [x.d4rl_rewards for x in parts]),
         ):
             if len(set(values)) > 1:
@@ -177,7 +172,7 @@ class Dataset:
             "final_observations": seen.joined,
             "actions": chosen.joined,
             "legal_actions": chosen.masks,
-            **dict.fromkeys(("rewards", "probabilities", "dither", "terminated"), end_to_end),
+            **dict.fromkeys(("rewards", "probabilities", "terminated"), end_to_end),
         }.items():
             own = [array for x in parts if (array := getattr(x, name)) is not None]
             arrays[name] = join(own) if len(own) == len(parts) else None
@@ -186,6 +181,7 @@ class Dataset:
         horizons, env_ids = [x.horizon or 0 for x in parts], {x.env_id for x in parts}
         return cls(
             **arrays,
+            dither=joint_dither([(x.steps, x.dither) for x in parts]),
             ends=np.concatenate([x.lengths for x in parts]).cumsum(),
             observation_space=seen.space,
             action_space=chosen.space,

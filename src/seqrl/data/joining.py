@@ -156,3 +156,16 @@ def _moved(leaf: Leaf, part: Part, array: np.ndarray) -> np.ndarray:
     if (np.diff(part.order) < 0).any():
         array = array.reshape(len(array), -1)[:, part.order]
     return _recoded(leaf, part.leaf, array).reshape(-1, *leaf.shape)
+
+
+def joint_dither(parts: Sequence[tuple[int, np.ndarray | None]]) -> np.ndarray | None:
+    """From each part's steps and dither. A part without any had none added."""
+    widths = {x.shape[1] for _, x in parts if x is not None}
+    if len(widths) > 1:
+        raise SeqrlError(
+            f"Some of the datasets have {min(widths)} columns of dither, and some {max(widths)}. "
+            "Name the same --dither-column for all that have any."
+        )
+    if not widths:
+        return None
+    return np.vstack([np.zeros((n, *widths), np.float32) if x is None else x for n, x in parts])

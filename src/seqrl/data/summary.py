@@ -207,7 +207,7 @@ def _column_lines(columns: Sequence[Column]) -> list[str]:
 
 def _support_lines(support: Support) -> list[str]:
     lines = {
-        None: ["There are too few episodes to tell whether one controller made it or several."],
+        None: ["Its episodes are too few or too short to tell one controller from several."],
         "one": ["It shows one controller, so a better one must come from how its actions varied."],
         "several": ["It shows several controllers, so a policy can gain by following the best."],
     }[support.controllers]

@@ -19,7 +19,7 @@ class Backtest(NamedTuple):
     """The model is given each stretch's start and its actions, and then runs on its own states."""
 
     rows: np.ndarray  # [n, H], where the stretches lie
-    counted: np.ndarray  # [n, H], false past the end of an episode
+    counted: np.ndarray  # [n, H], false past the end of what was held out
     states: np.ndarray  # [n, H, S], as forecast
     rewards: np.ndarray  # [n, H], as forecast
     missed: np.ndarray  # [n], what a stretch really earned beyond the forecast
@@ -36,12 +36,15 @@ class Backtest(NamedTuple):
         unseen = (folds <= MEMBERS).nonzero()[:, 0]
         unseen = unseen if len(unseen) else torch.arange(data.steps)
         count = max(FEWEST_STRETCHES, round(world.affordable * STEPS / steps))
-        starts = unseen[:: max(steps // 2, len(unseen) // count, 1)]
+        starts = unseen[:: max(steps, len(unseen) // count)]
         # Three runs: the forecast, another member's, and the first with the usual actions.
         own = (folds[starts] - 1).clamp(0, MEMBERS - 1)
         members = torch.cat([own, (own + 1) % MEMBERS, own])
         rows = log.sampler.ahead(starts[:, None], torch.arange(steps))
-        counted = rows == starts[:, None] + torch.arange(steps)
+        within = (rows == starts[:, None] + torch.arange(steps)) & (
+            folds[rows] == folds[starts, None]
+        )
+        counted = within.cummin(1).values
 
         scene, calm = log.scene(starts.tile(3)), 0 * world.draw_luck(len(members))
         states, rewards = [], []

@@ -10,7 +10,7 @@ from pydantic import NonNegativeInt
 from safetensors import SafetensorError
 
 from seqrl.data.dataset import Dataset
-from seqrl.data.holdout import piece_outcomes
+from seqrl.data.holdout import piece_outcomes, pieces
 from seqrl.data.rereading import Log
 from seqrl.data.storage import cache_folder
 from seqrl.data.task import logged_outcomes
@@ -113,14 +113,14 @@ class Estimator(Record):
         return self._arenas[key, horizon]
 
     def _learned(self, data: Dataset) -> Judge:
-        kept = None
+        kept, fold = None, min(FOLD, len(pieces(data)[0]) - 1)
         with suppress(OSError, SeqrlError, SafetensorError):  # it is only a cache
             if self.cache and not self.budget:
                 kept = cache_folder() / "models" / f"{data.fingerprint}-{self.seed}-{__version__}"
                 weights = kept.read_bytes()
-                load_weights(judge := Judge(Logbook(data, CPU), FOLD), weights)
+                load_weights(judge := Judge(Logbook(data, CPU), fold), weights)
                 return judge
-        judge = learned_judge(data, self._own_seed, self.progress, self.budget, FOLD)
+        judge = learned_judge(data, self._own_seed, self.progress, self.budget, fold)
         with suppress(OSError):
             if kept:
                 kept.parent.mkdir(exist_ok=True)
@@ -188,19 +188,21 @@ def _conclusions(
     """The fields of an `Estimate` that follow from the evidence."""
     numbers = "gain", "gain_interval", "estimated_return", "interval", "trial_steps"
     fields = found._asdict() | dict.fromkeys(numbers) | {"verdict": "unclear"}
+    del fields["borne_out"]
     if found.gain is None:
         return fields
     logged, (least, most) = outcomes.mean(), _possible_returns(data, horizon)
-    gain = Gain(*np.clip(found.gain, least - logged, most - logged))
-    pieces = piece_outcomes(data, horizon)
-    luck = NORMAL * pieces.std() / len(pieces) ** 0.5  # the log's own mean is only a sample
+    gain = Gain(*np.clip(found.gain, min(0, least - logged), max(0, most - logged)))
+    rounding = 1e-6 * abs(logged)
+    each = piece_outcomes(data, horizon)
+    luck = NORMAL * each.std() / len(each) ** 0.5  # the log's own mean is only a sample
     margins = np.hypot(np.subtract(gain[1:], gain.mean), luck) * [-1, 1]
     fields |= {"gain": gain.mean, "gain_interval": gain[1:], "estimated_return": logged + gain.mean}
     fields["interval"] = tuple(np.clip(logged + gain.mean + margins, least, most))
-    if gain.low > 0:
-        steps, words = advice.trial(data, horizon, gain.mean)
+    if gain.low > rounding:
+        steps, words = advice.trial(data, horizon, gain.mean * found.borne_out)
         fields |= {"verdict": "better", "trial_steps": steps, "advice": words}
-    elif gain.high < 0:
+    elif gain.high < -rounding:
         fields |= {"verdict": "worse", "advice": None}
     return fields
 

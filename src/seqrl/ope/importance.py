@@ -35,9 +35,10 @@ class SecondOpinion(Record):
     """In effect, the policy repeats this many of the logged episodes."""
 
 
-def can_be_weighted(data: Dataset) -> bool:
+def can_be_weighted(data: Dataset, horizon: int) -> bool:
     short = not data.continuing and data.typical_length <= SHORT
-    return short and data.rewards is not None and all(data.action_space.categories)
+    whole = np.mean(data.terminated | (data.lengths >= horizon)) > 1 - LEEWAY
+    return bool(short and whole and data.rewards is not None and all(data.action_space.categories))
 
 
 def second_opinion(
@@ -62,7 +63,10 @@ def second_opinion(
     batches = (x for x in np.array_split(np.arange(len(starts)), BATCHES) if len(x))
     commands = policy.commands(request)
     own = [replay(policy, data, starts[x], lengths[x], [commands] * len(x)) for x in batches]
-    repeated = so_far((np.concatenate(own) != data.packed_actions(rows)).any(1)) == 0
+    chosen, logged = np.concatenate(own), data.packed_actions(rows)
+    if not all(np.isin(x, y).all() for x, y in zip(chosen.T, logged.T, strict=True)):
+        return None
+    repeated = so_far((chosen != logged).any(1)) == 0
     weights = repeated * np.exp(so_far(-np.log(chances(rows).clip(min=1e-12))).clip(max=100))
     last = weights[ends - 1]
     matches = last.sum() ** 2 / (last @ last + 1e-30)
@@ -86,9 +90,11 @@ def second_opinion(
     later[ends - 1] = 0
     gains = np.bincount(owners, (weights - 1) * (rewards + later - values))
     margin = stdtrit(matches - 1, 0.95) * gains.std(ddof=1) / len(gains) ** 0.5
+    # The weight that is missing may be that of choices which the log never tried there.
+    untried = max(0, 1 - last.mean()) * (earned[ends - 1].mean() - earned[ends - 1].min())
     return SecondOpinion(
         gain=gains.mean(),
-        gain_interval=(gains.mean() - margin, gains.mean() + margin),
+        gain_interval=(gains.mean() - margin - untried, gains.mean() + margin),
         probabilities="estimated" if data.probabilities is None else "logged",
         matches=round(matches),
     )

@@ -36,6 +36,7 @@ class Evidence(NamedTuple):
     assumption: str | None = None
     second_opinion: SecondOpinion | None = None
     illustration: Illustration | None = None
+    borne_out: float = 1.0
 
 
 def weigh(
@@ -48,7 +49,7 @@ def weigh(
 ) -> Evidence:
     """`deviation` is the policy's distance from the logged actions. `arena` is slow at first."""
     found = _from_model(policy, request, data, horizon, deviation, arena)
-    if not can_be_weighted(data) or too_short(data):
+    if not can_be_weighted(data, horizon) or too_short(data):
         return found
     if data.probabilities is not None:
         chances: Callable[[np.ndarray], np.ndarray] = data.probabilities.take
@@ -67,7 +68,7 @@ def weigh(
         return found
     assumption = "This assumes that the logged probabilities are right, and the task unchanged."
     assumption = assumption if data.probabilities is not None else str(found.assumption)
-    return found._replace(gain=other, reason=None, assumption=assumption)
+    return found._replace(gain=other, reason=None, assumption=assumption, borne_out=1.0)
 
 
 def _from_model(
@@ -110,7 +111,11 @@ def _from_model(
         every = log.hunches.shape[1] == data.action_space.size
         hidden = "the dither was random" + f", that where there is none {hidden}," * (not every)
     assumption = f"This assumes that {hidden} and that the task stays as the log shows it."
-    return evidence._replace(gain=gain, assumption=assumption)
+    if arena.finding is not Finding.FOLLOWS:
+        assumption += f" {arena.finding.sentence} So the evidence is only rough."
+    # A trial is sized for the part of the gain that the backtest bears out.
+    borne_out = float(np.clip(arena.record.slope[0], NEGLIGIBLE, 1))
+    return evidence._replace(gain=gain, assumption=assumption, borne_out=borne_out)
 
 
 @torch.no_grad()

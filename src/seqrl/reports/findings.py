@@ -156,7 +156,7 @@ def _estimated(who: str, gain: Interval, unit: str, result: dict[str, Any]) -> l
         f"{number(result['logged_return'])}.",
         f"The true gain is probably between {number(gain.low)} and {number(gain.high)}.",
         "It has not been run on the real system.",
-        result.get("assumption") or "This assumes that the operators acted only on what is logged.",
+        result["assumption"],
     ]
 
 
@@ -189,7 +189,8 @@ def _bar(label: str, runs: list[tuple[Subject, Finding]]) -> Bar:
 
 
 def _unjudged(subjects: list[Subject]) -> Verdict:
-    if tried := next((x for subject in subjects if (x := subject.latest("estimate"))), None):
+    estimates = (x for subject in subjects if (x := subject.latest("estimate")))
+    if tried := next((x for x in estimates if x.result["reason"]), None):
         headline = "These logs cannot tell how well the policy would do."
         advice = "Do not rely on it before it has been tried in a simulator or under supervision."
         advice += " " + _advice(tried.result, "unclear")

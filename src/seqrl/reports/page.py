@@ -111,37 +111,36 @@ def _measure(
 ) -> None:
     from seqrl.ope.estimation import Estimator, estimate  # which imports torch
 
-    estimator = log and Estimator(data=log, progress=progress)
+    estimator, judged = log and Estimator(data=log, progress=progress), set()
     for subject in {x.name: x for x in subjects}.values():
         say(f"Judging {subject.name}", progress)
         policy = subject.whole
         results: dict[str, Any] = {"estimate": estimator and estimate(policy, estimator)}
+        judged |= {results["estimate"].task} if estimator else set()
         if env:
             results["eval"] = played = evaluate(policy, env)
             chosen = policy.for_task(played.task)
             if chosen.task.outcomes and chosen.task.target_name in chosen.accepts:
                 results["sweep"] = sweep(chosen, env)
         subject.entries += [entry(k, command, "", x.model_dump()) for k, x in results.items() if x]
-    if estimator and (leader := _explained(subjects)):
-        _look_closer(leader, subjects, estimator, command)
+    if estimator:
+        _look_closer([x for x in subjects if x.policy.task.name in judged], estimator, command)
 
 
-def _look_closer(
-    subject: Subject, subjects: list[Subject], estimator: "Estimator", command: str
-) -> None:
-    policy, own = subject.policy, subject.latest("estimate")
-    for pull in PULLS if own and own.result["pull"] else ():
-        result = estimator.estimate(policy.with_settings(critic_pull=pull).with_runtime("torch"))
-        subject.entries.append(
-            entry("estimate", command, "", result.model_dump() | {"default_request": False})
-        )
+def _look_closer(subjects: list[Subject], estimator: "Estimator", command: str) -> None:
+    if (subject := _explained(subjects)) and subject.gain_by_pull:
+        for pull in PULLS:
+            gentler = subject.policy.with_settings(critic_pull=pull).with_runtime("torch")
+            result = estimator.estimate(gentler).model_dump() | {"default_request": False}
+            subject.entries.append(entry("estimate", command, "", result))
     # The best of several estimates is partly the model's own error, so another model must agree.
-    leading = [x for x in contests(subjects)[:1] if not x.measured and len(x.bars) > 1]
-    if leading and own and own.result["verdict"] == "better":
-        say(f"Checking {subject.name} in another model", estimator.progress)
-        other = type(estimator)(data=estimator.data, progress=estimator.progress, seed=1)
-        result = other.estimate(policy)
-        subject.entries.append(entry("check", command, "", result.model_dump()))
+    for contest in contests(subjects)[:1]:
+        if not contest.measured and len(contest.bars) > 1 and (contest.bars[0].earned.low or 0) > 0:
+            subject = contest.leader[0]
+            say(f"Checking {subject.name} in another model", estimator.progress)
+            other = type(estimator)(data=estimator.data, progress=estimator.progress, seed=1)
+            result = other.estimate(subject.policy).model_dump()
+            subject.entries.append(entry("check", command, "", result))
 
 
 def _explained(subjects: list[Subject]) -> Subject | None:

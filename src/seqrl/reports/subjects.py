@@ -125,13 +125,11 @@ class Subject:
 
 
 def gain_in(estimate: Entry) -> Interval | None:
+    """An estimate that was stored before they were paired has none, and is only listed."""
     result = estimate.result
-    if not result["interval"]:
-        return None
-    if "gain" not in result:  # it was stored before estimates were paired
-        returns = result["estimated_return"], *result["interval"]
-        return Interval(*(x - result["logged_return"] for x in returns))
-    return Interval(result["gain"], *result["gain_interval"])
+    return (
+        Interval(result["gain"], *result["gain_interval"]) if result.get("gain_interval") else None
+    )
 
 
 def subjects_in(given: Iterable[Path], methods: Sequence[Any] = ()) -> list[Subject]:

@@ -7,6 +7,8 @@ action causes and not what it goes along with. In imagined episodes hunches foll
 weather does, and no policy sees them.
 """
 
+from typing import Self
+
 import numpy as np
 
 from seqrl.data import regression
@@ -16,6 +18,7 @@ from seqrl.data.sizes import thinned
 
 CLEAR = 4.0  # standard errors, by which a dither must show in an action
 FOLLOWING = 0.05  # the share of a dither's variance that the observation may explain, beyond chance
+LASTING = 0.25  # the correlation with the step before that a dither may have
 LAGS = 8  # earlier dithers, which moved the state and no hidden cause
 MOST_COLUMNS = 300
 
@@ -27,7 +30,8 @@ class Dither:
         self.rows = rows = thinned(data.some_rows(), data.observation_space.size + LAGS)
         seen = data.packed_observations(rows)[:, :MOST_COLUMNS]
         self.centre, self.scale = seen.mean(0), np.where(seen.std(0) > 0, seen.std(0), np.inf)
-        known, self.amounts = self.known(rows), data.dither - data.dither.mean(0)
+        known, self.amounts = self.known(rows), data.dither[:, np.ptp(data.dither, axis=0) > 0]
+        self.amounts = self.amounts - self.amounts.mean(0)
         actions, dither = self.actions(rows), self.amounts[rows].astype(float)
         varied, random = (regression.residuals(x, known) for x in (actions, dither))
         self.followed = 1 - random.var(0) / (dither.var(0) + 1e-30) - known.shape[1] / len(rows)
@@ -37,6 +41,11 @@ class Dither:
         self.dithered = added > chance + 1e-12 * actions.var(0)
         """[C] The continuous actions in which it shows."""
 
+    @classmethod
+    def of(cls, data: Dataset) -> Self | None:
+        """None if it has no dither, or that was switched off throughout."""
+        return cls(data) if data.dither is not None and np.ptp(data.dither, axis=0).any() else None
+
     @property
     def problem(self) -> str | None:
         if not self.dithered.any():
@@ -45,6 +54,13 @@ class Dither:
             return (
                 f"The observation predicts {share:.0%} of the dither, so it was not drawn afresh "
                 "at random for each step. Name another column, or none."
+            )
+        rows = self.data.some_transitions()
+        now, later = self.amounts[rows], self.amounts[rows + 1]
+        if len(rows) and ((now * later).mean(0) > LASTING * (now * now).mean(0) + 1e-30).any():
+            return (
+                "The dither lasts from one step to the next, so it may itself answer to a hidden "
+                "cause. Draw it afresh for each step, or name no column."
             )
         return None
 

@@ -65,8 +65,9 @@ class Logbook(nn.Module):
         self.sampler = sampler = WindowSampler(data, 1, 1, device)
         self.transitions = TransitionSampler(sampler, data, data.rewards.astype(np.float32))
         self.folds = sampler.tensor(folds_of(data))
-        usable = data.dither is not None and not (dither := Dither(data)).problem
-        hunches = dither.hunches() if usable else np.zeros((data.steps, 0), np.float32)
+        hunches = np.zeros((data.steps, 0), np.float32)
+        if (dither := Dither.of(data)) and not dither.problem:
+            hunches = dither.hunches()
         self.hunches = sampler.tensor(hunches)
         self.sample_rows = sampler.tensor(thinned(data.some_rows(), self.step_size))
 
@@ -161,7 +162,7 @@ def obstacle(data: Dataset) -> str | None:
             f"The observation has {count:,} categories in all, and a model of the task can "
             f"predict {MOST_CATEGORIES:,}. Leave out columns such as ids."
         )
-    return too_short(data) or (None if data.dither is None else Dither(data).problem)
+    return too_short(data) or (dither.problem if (dither := Dither.of(data)) else None)
 
 
 def too_short(data: Dataset) -> str | None:
