@@ -11,6 +11,7 @@ from toy_tasks import record
 import seqrl
 from seqrl.learning import course, stages
 from seqrl.learning.choice import Candidate, by_comparison, by_critic
+from seqrl.learning.job import STAGES
 from seqrl.methods.value.from_log import Support
 from seqrl.ope.arena import Arena, Finding
 from seqrl.ope.comparison import Comparison, TrackRecord
@@ -139,7 +140,7 @@ def test_a_run_that_is_stopped_in_every_stage_ends_with_the_same_weights(
             stopped.add(row["stage"])
             raise InterruptedError
 
-    for _ in stages.STAGES:
+    for _ in STAGES:
         with pytest.raises(InterruptedError):
             seqrl.train(data, method, steps=36, out=tmp_path, resume=True, callback=stop)
         if stopped == {1}:

@@ -101,14 +101,15 @@ def _described(result: "Estimate") -> str:
     if second := result.second_opinion:
         rows["Gain, with no model"] = _between(second.gain, "90% interval", second.gain_interval)
     if result.logged_range:
-        rows[f"Logged {name}"] = _between(result.logged_return, "from", result.logged_range)
+        each = "blocks from" if result.per_step else "episodes from"
+        rows[f"Logged {name}"] = _between(result.logged_return, each, result.logged_range)
     for x in result.action_errors:
         count = f"{x.episodes} {'blocks' if result.per_step else 'episodes'}"
         rows[f"Action error, {x.data}"] = (
             f"{x.policy:.3f} on {count}; a linear fit {x.linear_fit:.3f}, the previous action "
             f"{x.previous_action:.3f}, the usual action {x.usual_action:.3f}"
         )
-    rows["Strays from the log by"] = f"{result.deviation:.3f} at this target"
+    rows["Strays from the log by"] = f"{result.deviation:.3f}"
     if result.sensitivity is not None:
         rows["Responds to the target by"] = (
             f"{result.sensitivity:.3f}, from the worst return to the best"
@@ -116,6 +117,8 @@ def _described(result: "Estimate") -> str:
     notes = [
         "Distances are in standard deviations of the actions, or the share of choices that differ."
     ]
+    if result.verdict == "better" and result.pull:
+        notes.append("For a gentler start, judge and run it with a lower --model.critic-pull.")
     if [x.data for x in result.action_errors] == ["trained on"]:
         notes.append(
             "It trained on all of this data, which flatters its error. Give newer logs, or train "

@@ -217,7 +217,7 @@ def _support_lines(support: Support) -> list[str]:
             f"{x.share:.0%} of the variance in {x.action} is beyond the observation{size}."
         )
     if support.luck is not None:
-        lines.append(f"About {support.luck:.0%} of the variance in returns is luck.")
+        lines.append(f"About {support.luck:.0%} of the variance in returns is luck, and not skill.")
     return lines
 
 

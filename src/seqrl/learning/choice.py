@@ -57,8 +57,8 @@ def by_comparison(
             gain = found.gain(i)
             reason = (
                 f"{players[i]}. In models that it never trained in, it earns {gain.mean:.3g} "
-                f"({gain.low:.3g} to {gain.high:.3g}) more {span} than a clone of the logging "
-                "controller."
+                f"(90%: {gain.low:.3g} to {gain.high:.3g}) more {span} than a clone of the "
+                "logging controller."
             )
             return Choice(players[i], reason, evidence)
     doubt = (

@@ -17,11 +17,10 @@ from seqrl.data.holdout import fold_rows
 from seqrl.data.task import Task
 from seqrl.learning import choice
 from seqrl.learning.choice import Candidate, Choice
-from seqrl.learning.job import Job, Report
+from seqrl.learning.job import STAGES, Job, Report
 from seqrl.learning.stages import (
     IMITATION,
     JUDGING,
-    STAGES,
     WITH_A_MODEL,
     WITHOUT_A_MODEL,
     Share,
@@ -154,7 +153,7 @@ class Course:
             if last and spent >= stage.end:  # the last report is of the policy that is kept
                 self.kept = self.choice.kept
                 spent, trainer.seconds = 1.0, trainer.clock() - self.began
-            self.report(spent, metrics | {"stage": STAGES.index(name)})
+            self.report(spent, metrics | {"stage": [*STAGES].index(name)})
 
         trainer.seconds = trainer.clock() - self.began
         trainer.run(self.job, report, self.job.evaluate_every, stage)

@@ -93,7 +93,8 @@ class Job(JobOptions):
                 scores.update(fresh)
                 name = "return" if "return" in metrics else "loss"
                 shown = (f"{k} {x:.4g}" for k, x in {name: metrics[name], **scores}.items())
-                show(spent, "  ".join([f"step {step:,}", *shown]), news=bool(fresh))
+                stage = [[*STAGES.values()][int(metrics["stage"])]] if "stage" in metrics else []
+                show(spent, "  ".join([f"step {step:,}", *stage, *shown]), news=bool(fresh))
                 row = {"step": step, "seconds": round(trainer.seconds, 3), **metrics}
                 if run:
                     run.record(spent, row)

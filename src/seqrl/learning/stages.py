@@ -14,7 +14,6 @@ from seqrl.training import processes
 
 FEWEST_UPDATES, FEWEST_SECONDS = 2000, 20  # with less, imitation needs all of it
 EXTRA_UPDATES = 1500  # that the default budget has, beyond that of imitation alone
-STAGES = "imitation", "judge", "coach", "model", "log"  # a row of metrics has the index of its own
 
 
 class Share(NamedTuple):

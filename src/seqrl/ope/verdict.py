@@ -111,6 +111,8 @@ def _from_model(
         every = log.hunches.shape[1] == data.action_space.size
         hidden = "the dither was random" + f", that where there is none {hidden}," * (not every)
     assumption = f"This assumes that {hidden} and that the task stays as the log shows it."
+    if policy.task.reading.options.get("dither_column") and not log.hunches.shape[1]:
+        assumption += " The policy's own log had a column of dither, and this one has none."
     if arena.finding is not Finding.FOLLOWS:
         assumption += f" {arena.finding.sentence} So the evidence is only rough."
     # A trial is sized for the part of the gain that the backtest bears out.

@@ -23,6 +23,8 @@ class Verdict(NamedTuple):
     bars: list[Bar]
     advice: str
     entries: list[Entry]
+    gains: bool = False
+    """Whether the bars are gains, which are drawn against zero."""
 
 
 class Contest(NamedTuple):
@@ -129,14 +131,18 @@ def verdict(subjects: list[Subject], found: list[Contest]) -> Verdict:
         tone, headline = "good", f"The policy {does} better than {other}."
         advice = "Try it under supervision, with the usual safety limits in place. "
         advice += _advice(result, "better")
+        advice += " A lower --model.critic-pull is a gentler start." * bool(result.get("pull"))
     elif earned.high is not None and earned.high < mark:
         tone, headline = "bad", f"The policy {does} worse than {other}."
         advice = "Do not deploy it. Train for longer, or check the target that it was given."
-    labels = ("The policy", "The logs") if finding.measured else ("The policy's gain", "No gain")
-    bars = [best._replace(label=labels[0], note="")]
-    bars += [] if mark is None else [Bar(labels[1], Interval(mark), logged=True)]
+    bars = [best._replace(label="The policy" if finding.measured else "Its gain", note="")]
+    bars += (
+        [Bar("The logs", Interval(mark), logged=True)]
+        if finding.measured and mark is not None
+        else []
+    )
     entries = [x.entry for _, x in contest.members[best.label]]
-    return Verdict(tone, headline, sentences, bars, advice, entries)
+    return Verdict(tone, headline, sentences, bars, advice, entries, not finding.measured)
 
 
 def _measured(who: str, earned: Interval, unit: str, logged: float | None, place: str) -> list[str]:

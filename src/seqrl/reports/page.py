@@ -177,18 +177,16 @@ def _curves(runs: list[Subject], metric: str, colours: dict[str, str]) -> list[c
     return curves
 
 
-def _placed(bars: list[Bar]) -> list[tuple[Bar, float, float, float]]:
-    """Each bar, with where its low end, its value and its high end lie on a track, in percent."""
+def _placed(bars: list[Bar], with_zero: bool) -> list[tuple[Any, ...]]:
+    """Each bar, with where its value, its two ends and zero lie on a track, in percent."""
     spans = [(bar.earned.value, *(bar.earned.bounds or [bar.earned.value] * 2)) for bar in bars]
-    least, most = min(map(min, spans)), max(map(max, spans))
+    marks = [x for span in spans for x in span] + [0.0] * with_zero
+    least, most = min(marks), max(marks)
 
     def percent(x: float) -> float:
         return round(5 + 90 * (x - least) / (most - least), 1) if most > least else 50
 
-    return [
-        (bar, percent(low), percent(x), percent(high))
-        for bar, (x, low, high) in zip(bars, spans, strict=True)
-    ]
+    return [(bar, *map(percent, (*span, 0))) for bar, span in zip(bars, spans, strict=True)]
 
 
 def _distinct(entries: Iterable[Entry]) -> list[Entry]:

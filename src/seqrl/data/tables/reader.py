@@ -154,6 +154,10 @@ def _dataset(
             finals = log.following.values[last]
             observed = (*observed[:2], None if np.isnan(finals).any() else finals)
     actions, action_space = assemble(log.actions, roles.actions)
+    if log.dither:
+        blank = int(np.isnan(log.dither.values).sum())
+        blanks = f" Its {blank:,} cells without a number count as none." * bool(blank)
+        log.notes.append(f"The dither is in {listed(roles.dither)}.{blanks}")
     if roles.unused:
         log.notes.append(f"Unused columns: {listed(roles.unused, 200)}.")
     return Dataset.from_arrays(

@@ -172,8 +172,8 @@ def _marks_of(table: Table, blocks: list[Block], hint: str | None) -> cells.Mark
     if isinstance(marks, str):
         name = next(name for name in texts if marks in table.sample(name))
         raise SeqrlError(
-            f"{table.name} has {marks!r} in column {name!r}, and no number shows whether that "
-            "mark is for decimals or for thousands. Give --decimal . or --decimal ,"
+            f"{table.name} has {marks!r} in column {name!r}, and no column that is read shows "
+            "whether that mark is for decimals or for thousands. Give --decimal '.' or ','."
         )
     return marks
 
