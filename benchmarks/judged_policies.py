@@ -48,7 +48,9 @@ def points_of(name):
 def true_gain(name, data, policy, seed):
     """In those points, with its standard error."""
     if name in plant_logs.NAMES:
-        returns = plant_logs.true_returns(name, policy, seed)
+        returns = plant_logs.true_returns(
+            name, policy, seed, 0.5 if name == "simglucose" else 1
+        )  # it is slow
         gains = np.array([plant_logs.plants.gain(name, [x]) for x in returns])
     else:
         env = data_and_env(name, seed)[1]

@@ -30,6 +30,14 @@ from seqrl.training.progress import progress_bar
 from seqrl.training.run import Run, check_folder, open_run, tensorboard_log
 from seqrl.version import __version__
 
+STAGES = {  # a row of metrics has the index of its own
+    "imitation": "imitating",
+    "judge": "learning a model to judge in",
+    "coach": "learning a model to train in",
+    "model": "improving in the model",
+    "log": "improving from logged steps",
+}
+
 Report = Callable[[float, Metrics], None]  # the share of the budget that is spent, and metrics
 
 
