@@ -69,7 +69,10 @@ def policies_of(name, seed):
     for label, (run, pull) in POLICIES.items():
         if not (folder / run).exists():
             method, budget = RUNS[run]
-            seqrl.train(data, method, seed=seed, **budget).with_runtime("torch").save(folder / run)
+            # As in scores.py, the default on locomotion knows the environment's bounds.
+            env = data_and_env(name, seed)[1] if run == "default" and name in LOCOMOTION else None
+            trained = seqrl.train(data, method, seed=seed, env=env, **budget)
+            trained.with_runtime("torch").save(folder / run)
         policy = seqrl.load_policy(folder / run)
         pull = pull if policy.config.settings.get("critic") else None
         policy = (policy.with_settings(critic_pull=pull) if pull else policy).with_runtime("torch")

@@ -28,6 +28,7 @@ def judged(name, seed):
         x = found[key] = found.get(key) or seqrl.estimate(policy, estimator)
         gain = None if x.reason else [points * y for y in (x.gain, *x.gain_interval)]
         row = {"log": name, "policy": label, "truth": truth, "error": error, "gain": gain}
+        row["deviation"] = x.deviation
         rows.append(row | {"verdict": x.verdict, "seconds": time.perf_counter() - began})
     return rows
 
@@ -50,8 +51,10 @@ def checks(rows):
         return max(x["gain"][1] - x["truth"], x["truth"] - x["gain"][2], 0)
 
     def well_ranked(own):
-        first = max(own, key=lambda x: x["gain"][0] if x["gain"] else -1e30)
-        return bool(first["gain"]) and first["truth"] >= max(x["truth"] for x in own) - 10
+        first = max(
+            own, key=lambda x: (True, x["gain"][0]) if x["gain"] else (False, -x["deviation"])
+        )
+        return first["truth"] >= max(x["truth"] for x in own) - 10
 
     given = [x for x in rows if x["gain"]]
     large = [x for x in rows if x["truth"] >= (10 if x["log"] in LOCOMOTION else 25)]
@@ -73,9 +76,9 @@ def checks(rows):
 
 
 def cell(x):
-    estimate = "refused" if not x["gain"] else "{:.0f} ({:.0f} to {:.0f})".format(*x["gain"])
+    estimate = "refused" if not x["gain"] else "{:z.0f} ({:z.0f} to {:z.0f})".format(*x["gain"])
     estimate = f"**{estimate}**" if x["verdict"] == "better" else estimate
-    return f"{x['truth']:.0f}: {estimate}".replace("-", "−")
+    return f"{x['truth']:z.0f}: {estimate}".replace("-", "−")
 
 
 def main(args):

@@ -186,3 +186,11 @@ def test_an_estimate_that_an_earlier_release_stored_is_listed_and_gives_no_verdi
     (run / "results.jsonl").write_text(json.dumps(stored) + "\n")
     assert "not yet judged" in seqrl.report(run, tmp_path / "page.html")
     assert "(6.00 to 9.00)" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_where_no_run_can_be_judged_the_closest_to_the_log_comes_first(tmp_path, no_onnx):
+    data = sluggish_log(episodes=4)
+    for name, steps in (("far", 1), ("near", 60)):
+        seqrl.train(data, seqrl.BC(**SMALL), steps=steps, out=tmp_path / name)
+    seqrl.report([tmp_path / "far", tmp_path / "near"], out := tmp_path / "a.html", data=data)
+    assert "“near”, which of the 2 runs keeps closest" in out.read_text("utf-8")

@@ -69,6 +69,17 @@ def contests(subjects: list[Subject]) -> list[Contest]:
     return sorted(found, key=lambda x: not x.measured)
 
 
+def ranked_estimates(subjects: list[Subject]) -> list[tuple[Subject, Entry]]:
+    """By their gains. Those that have none follow, the closest to the logged actions first."""
+
+    def place(estimate: Entry) -> tuple[bool, float]:
+        gain = gain_in(estimate)
+        return (False, -gain.value) if gain else (True, estimate.result["deviation"])
+
+    estimates = [(x, found) for x in subjects if (found := x.latest("estimate"))]
+    return sorted(estimates, key=lambda x: place(x[1]))
+
+
 def overall(found: list[Contest]) -> Comparison | None:
     """Across all data, of the runs that were measured."""
     scores = [
@@ -195,12 +206,18 @@ def _bar(label: str, runs: list[tuple[Subject, Finding]]) -> Bar:
 
 
 def _unjudged(subjects: list[Subject]) -> Verdict:
-    estimates = (x for subject in subjects if (x := subject.latest("estimate")))
-    if tried := next((x for x in estimates if x.result["reason"]), None):
+    if refused := [(x, found) for x, found in ranked_estimates(subjects) if found.result["reason"]]:
+        (closest, tried), *others = refused
         headline = "These logs cannot tell how well the policy would do."
-        advice = "Do not rely on it before it has been tried in a simulator or under supervision."
-        advice += " " + _advice(tried.result, "unclear")
-        return Verdict("unsure", headline, [tried.result["reason"]], [], advice, [tried])
+        sentences = [tried.result["reason"]]
+        if others:
+            sentences.append(
+                f"That is for “{_short(closest.name)}”, which of the {len(refused)} runs keeps "
+                "closest to the logged actions."
+            )
+        advice = "Do not rely on it before it has been tried in a simulator or under supervision. "
+        advice += _advice(tried.result, "unclear")
+        return Verdict("unsure", headline, sentences, [], advice, [tried])
     sentences = ["Nothing has been measured yet that says how well it would do."]
     advice = "Make this report again with --data and your logs, or with --env and a simulator."
     headline = "The policy is trained, but not yet judged."

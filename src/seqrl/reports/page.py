@@ -19,7 +19,7 @@ from seqrl.files import check_output_file, user_path, write_atomically
 from seqrl.grids.outcome import SUMMARY
 from seqrl.policy.policy import paths_of
 from seqrl.reports import charts
-from seqrl.reports.findings import Bar, contests, number, overall, verdict
+from seqrl.reports.findings import Bar, contests, number, overall, ranked_estimates, verdict
 from seqrl.reports.subjects import Subject, gain_in, subjects_in
 from seqrl.training.history import Entry, entry
 from seqrl.training.progress import say
@@ -84,7 +84,7 @@ def report(
         overall=overall(found),
         datasets=_datasets(subjects),
         sweeps=[(x, e) for x in subjects if (e := x.latest("sweep"))],
-        estimates=[(x, e) for x in subjects if (e := x.latest("estimate"))],
+        estimates=ranked_estimates(subjects),
         explained=_explained(subjects),
         subjects=subjects,
         charts=charts,
@@ -146,7 +146,7 @@ def _look_closer(subjects: list[Subject], estimator: "Estimator", command: str) 
 def _explained(subjects: list[Subject]) -> Subject | None:
     """The run whose estimate is drawn: the best one, or else the first that has any curves."""
     leaders = [x.leader[0] for x in contests(subjects)]
-    estimates = ((x, x.latest("estimate")) for x in (*leaders, *subjects))
+    estimates = [*((x, x.latest("estimate")) for x in leaders), *ranked_estimates(subjects)]
     return next((x for x, found in estimates if found and found.result.get("illustration")), None)
 
 
