@@ -190,6 +190,6 @@ def test_without_a_model_the_critic_must_hold_on_unseen_episodes():
         chosen = by_critic(Support(*support), "", must_improve=False).kept
         return chosen and chosen.reach
 
-    assert [reach(1.1, 1.0, 0.1), reach(1.1, 0.4, 0.1)] == [1, 0.4]
+    assert [reach(1.1, 1.0, 0.1), reach(1.1, 0.4, 0.1)] == [0.5, 0.2]
     assert reach(1.0, np.nan, np.nan) is None and reach(1.0, 0.0, 0.0) is None
     assert reach(2.5, 1.0, 0.1) is None and reach(1.0, 0.3, 0.2) is None

@@ -156,7 +156,8 @@ def test_evaluations_during_training_are_drawn(tmp_path):
     assert drawn == ["Training loss", "Held-out loss", "Mean return"]
 
 
-def test_from_a_log_it_leads_with_the_verdict_and_shows_why(tmp_path, no_onnx):
+def test_from_a_log_it_leads_with_the_verdict_and_shows_why(tmp_path, no_onnx, monkeypatch):
+    monkeypatch.setattr("seqrl.ope.judge.Judge.usual_updates", 200)
     data = sluggish_log()
     methods = {"barely": (seqrl.BC(**SMALL), 1), "clone": (seqrl.BC(**SMALL), 100)}
     methods["pulled"] = seqrl.SlimDT(**SMALL, critic=True, critic_source="log"), 400

@@ -9,6 +9,7 @@ from seqrl.ope.comparison import Comparison, paired_gain
 REACHES = 1.0, 0.75, 0.5, 0.25  # the shares of a trained pull that are tried
 OVERFIT = 1.5  # a critic's error on held-out episodes, over its error on the others
 CLEAR = 2.0  # standard errors
+UNCHECKED = 0.5  # of a pull that no model has tried; the critic shows its direction, and no more
 HOW = {"model": "through a model of the task", "log": "from the logged steps"}
 
 
@@ -79,7 +80,9 @@ def by_critic(support: Support, no_model: str, must_improve: bool) -> Choice:
     elif not support.slope > CLEAR * support.slope_error:
         doubt = "the critic could not tell better actions from worse on episodes that it never saw"
     else:
-        kept = Candidate("log", round(min(1.0, support.slope), 2))
+        kept = Candidate(
+            "log", round(min(1.0, support.slope) * (1 if must_improve else UNCHECKED), 2)
+        )
         reason = "The critic's ranking of actions held on episodes that it never saw."
         return Choice(kept, f"{kept}. {no_model} {reason}", evidence)
     if not must_improve:

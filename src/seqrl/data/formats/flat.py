@@ -31,7 +31,8 @@ from seqrl.data.trees import Tree, dotted, mapped, nest, walk
 from seqrl.errors import SeqrlError
 
 SEEN = ("observations", "legal_actions")  # these may have a row for each episode's end too
-CHOSEN = ("actions", "probabilities", "log_probabilities", "dither")
+CHANCES = ("probabilities", "log_probabilities")
+CHOSEN = ("actions", *CHANCES, "dither")
 BY_ROW = (*SEEN, *CHOSEN, "next_observations", "rewards", "ids", "streams", "counters")
 
 

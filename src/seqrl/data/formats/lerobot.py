@@ -11,7 +11,7 @@ import numpy as np
 from seqrl.data.dataset import Dataset
 from seqrl.data.fields import SYNONYMS, flags_among, name_of
 from seqrl.data.formats.episodes import join_episodes
-from seqrl.data.formats.flat import CHOSEN, split_rows
+from seqrl.data.formats.flat import CHANCES, split_rows
 from seqrl.data.formats.members import Fields, leaks
 from seqrl.data.formats.source import Source
 from seqrl.data.leaves import Leaf
@@ -94,7 +94,7 @@ def _columns(features: Mapping[str, Any]) -> Columns:
     numeric = [x for x in features if re.match("bool|u?int|float", features[x]["dtype"])]
     flags = flags_among(numeric)
     columns: Columns = {(kind, x): x for x, kind in flags.items() if kind in OUTCOMES}
-    columns |= {(x,): name for x in ("rewards", *CHOSEN[1:]) if (name := name_of(x, numeric))}
+    columns |= {(x,): name for x in ("rewards", *CHANCES) if (name := name_of(x, numeric))}
     for field in ("actions", "observations"):
         free = [x for x in numeric if x not in flags and x not in columns.values()]
         free = [x for x in free if not leaks(field, x) and not leaks(field, _key(x))]

@@ -51,7 +51,6 @@ PAPER: dict[str, Any] = {
     "timestep_embedding": True,
     "head": "tanh",
     "dropout": 0.1,
-    "critic_discount": 0.99,
     "input_noise": 0.0,
     "noise_by_column": False,
     "batch_size": 128,
