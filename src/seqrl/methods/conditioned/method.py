@@ -211,7 +211,8 @@ class ReturnConditioned(Online, Improvement, Returns, Conditioned):
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
         target = KNOWN_TASKS[task].paper_target if task in KNOWN_TASKS else None
-        return cls.as_preset(task, PAPER, PAPER_RETURN, critic=False, target_return=target)
+        critic = {"critic": False, "critic_discount": 0.99}
+        return cls.as_preset(task, PAPER, PAPER_RETURN, critic, target_return=target)
 
     @property
     def may_improve(self) -> bool:
