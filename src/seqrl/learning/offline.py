@@ -18,7 +18,7 @@ from seqrl.learning.course import Course
 from seqrl.learning.held_out import HeldOutLoss
 from seqrl.learning.job import Job, described
 from seqrl.learning.older_runs import as_begun, policy_that_stands
-from seqrl.learning.stages import EXTRA_UPDATES, Route, route_of
+from seqrl.learning.stages import Route, extra_updates, route_of
 from seqrl.learning.transfer import Transfer
 from seqrl.learning.validation import Validation
 from seqrl.methods.contract import Method
@@ -62,7 +62,7 @@ def train_offline(
         for task, data, parent in zip(tasks, datasets.values(), kin, strict=True)
     ]
     if not (job.steps or job.seconds):
-        extra = EXTRA_UPDATES if route.staged and not asked.updates else 0
+        extra = extra_updates(*datasets.values()) if route.staged and not asked.updates else 0
         job = job.replace(steps=(method.updates or 0) + extra)
 
     processes.join()

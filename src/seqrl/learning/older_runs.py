@@ -10,7 +10,7 @@ from seqrl.training.progress import say
 from seqrl.training.run import OLDER_VERSIONS
 
 ADDED = {"luck": False, "noise_by_column": False}  # as such runs have them
-OPENED = "favour", "critic_discount"  # their defaults were the same for all data
+OPENED = "favour", "critic_discount", "updates"  # their defaults have changed since
 
 
 def as_begun(asked: Method, job: Job, tasks: int) -> Method | None:

@@ -13,7 +13,6 @@ from seqrl.methods.world.logbook import FEWEST_EPISODES, obstacle, too_short, wi
 from seqrl.training import processes
 
 FEWEST_UPDATES, FEWEST_SECONDS = 2000, 20  # with less, imitation needs all of it
-EXTRA_UPDATES = 1500  # that the default budget has, beyond that of imitation alone
 
 
 class Share(NamedTuple):
@@ -43,6 +42,11 @@ class Route(NamedTuple):
     staged: bool
     excuse: str | None = None
     """Why a run that was left to choose only imitates."""
+
+
+def extra_updates(data: Dataset) -> int:
+    """The default budget has these, beyond that of imitation alone."""
+    return max(1500, round(10 * data.steps**0.5))
 
 
 def route_of(asked: Method, datasets: list[Dataset], job: Job) -> Route:

@@ -15,8 +15,8 @@ STAGES = 20
 LONGEST = 4  # times the usual updates, given much data
 
 
-def updates(data: Dataset) -> int:
-    return max(2500, round(15 * math.sqrt(data.steps)), 2 * data.steps // STEPS_IN_A_BATCH)
+def updates(data: Dataset, factor: int) -> int:
+    return max(2500, round(factor * math.sqrt(data.steps)), 2 * data.steps // STEPS_IN_A_BATCH)
 
 
 def most_updates(data: Dataset, usual: int) -> int:

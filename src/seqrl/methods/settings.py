@@ -9,7 +9,7 @@ its bases, so its fields stay flat. Any of those classes may define two hooks, a
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import PositiveInt, model_validator
 from torch import Tensor
@@ -111,6 +111,8 @@ class Trained(Optimization, Method):
         method.model_fields_set.update(self.model_fields_set, changes)
         return method
 
+    update_factor: ClassVar[int] = 15  # on the root of the data's steps
+
     @classmethod
     def as_preset(cls, task: str | None, *parts: Mapping[str, Any], **fields: Any) -> Self:
         check_known(task)
@@ -132,8 +134,11 @@ class Trained(Optimization, Method):
         return self.merged(values, batch_size=size)
 
     def from_data(self, data: Dataset) -> Rules:
-        rules = (recipe.updates, recipe.input_noise, recipe.weight_decay)
-        return {rule.__name__: partial(rule, data) for rule in rules}
+        return {
+            "updates": partial(recipe.updates, data, self.update_factor),
+            "input_noise": partial(recipe.input_noise, data),
+            "weight_decay": partial(recipe.weight_decay, data),
+        }
 
     @property
     def window_shape(self) -> tuple[int, int]:

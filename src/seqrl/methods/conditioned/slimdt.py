@@ -15,6 +15,7 @@ class SlimDT(Injection, ReturnConditioned):
 
     name = "slimdt"
     improves_unasked = True
+    update_factor = 10  # so that plain imitation stays quick
 
     @classmethod
     def paper(cls, task: str | None = None) -> Self:
