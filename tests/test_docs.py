@@ -38,7 +38,9 @@ def test_the_tutorial_shows_what_it_says(tmp_path, monkeypatch, no_onnx):
     exec("\n".join(code for _, code in blocks(TUTORIAL)), x := {})
     assert x["sweep"].rank_correlation > 0.95
     assert min(x["scores"]) > np.quantile(x["data"].returns, 0.9)
-    assert x["estimate"].interval[0] < x["scores"][0] < x["estimate"].interval[1]
+    estimate = x["estimate"]
+    assert estimate.verdict == "better"
+    assert estimate.gain == pytest.approx(x["scores"][0] - estimate.logged_return, rel=0.15)
     assert (
         np.abs(
             [path[:, -1] - goal for path, goal in zip(x["paths"], x["goals"], strict=True)]
